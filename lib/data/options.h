@@ -5,36 +5,16 @@
 #include <string>
 #include <vector>
 
+#include "data/image_options.h"
+#include "data/model_files.h"
 #include "data/spec.h"
 
 namespace ortrain {
 
-/// Pixels from 0 to 1 become (pixel - mean) / deviation. Each list has one number, or one for each channel.
-struct Normalization {
-    std::vector<double> mean{0};
-    std::vector<double> deviation{1};
-
-    static Normalization imagenet() { return {{0.485, 0.456, 0.406}, {0.229, 0.224, 0.225}}; }
-
-    bool operator==(const Normalization&) const = default;
-};
-
-struct ImageSize {
-    int64_t height = 0;
-    int64_t width = 0;
-
-    bool operator==(const ImageSize&) const = default;
-};
-
-struct Augmentation {
-    bool crop = false;
-    bool flip = false;
-};
-
 enum class DecimalMark { Point, Comma };
 
 /// How to make examples of a user's files. Whatever is left unset comes from `preprocessing`, or is guessed.
-struct DataOptions {
+struct DataOptions : ImageOptions {
     std::vector<std::string> label_columns;  ///< several only where the labels are numbers
 
     std::vector<std::string> feature_columns;
@@ -48,10 +28,6 @@ struct DataOptions {
     std::string response_column;
     std::filesystem::path tokenizer;
     std::optional<int64_t> max_length;
-
-    std::optional<ImageSize> image_size;
-    std::optional<Normalization> normalization;
-    Augmentation augmentation;
 
     /// What reading the training data settled, as Dataset::preprocessing() gave it. Empty at first.
     std::string preprocessing;
@@ -67,6 +43,7 @@ struct DataNeeds {
     Labels labels = Labels::Classes;
     std::optional<int64_t> classes;  ///< that the model has, if known
     int64_t longest = 0;             ///< the most tokens that the model takes, or 0 if unknown
+    ModelFiles files;
 };
 
 /// Which part to take from a folder that holds both, and whether statistics may be learnt from the data.

@@ -13,10 +13,6 @@ using Feature = Preprocessing::Feature;
 constexpr int version = 1;
 constexpr std::array<std::string_view, 3> encodings{"number", "one-hot", "binary"};
 
-Error damaged_record(std::string_view reason) {
-    return bad_input("the model's record of its preprocessing is damaged: {}; train the model again", reason);
-}
-
 template <class Value>
 void put(Json& object, const char* key, const Value& value) {
     if (!value.empty()) object[key] = value;
@@ -25,25 +21,6 @@ void put(Json& object, const char* key, const Value& value) {
 template <class Value>
 void take(const Json& object, const char* key, Value& value) {
     if (object.contains(key)) object.at(key).get_to(value);
-}
-
-Json json_of(const Preprocessing::Image& image) {
-    return {{"height", image.size.height},
-            {"width", image.size.width},
-            {"channels", image.channels},
-            {"mean", image.normalization.mean},
-            {"deviation", image.normalization.deviation}};
-}
-
-Preprocessing::Image image_from(const Json& json) {
-    Preprocessing::Image image;
-    json.at("height").get_to(image.size.height);
-    json.at("width").get_to(image.size.width);
-    json.at("channels").get_to(image.channels);
-    json.at("mean").get_to(image.normalization.mean);
-    json.at("deviation").get_to(image.normalization.deviation);
-    if (std::ranges::count(image.normalization.deviation, 0) > 0) throw damaged_record("a deviation is 0");
-    return image;
 }
 
 Json json_of(const Feature& feature) {
@@ -92,6 +69,10 @@ Preprocessing::Text text_from(const Json& json) {
 
 }  // namespace
 
+Error damaged_record(std::string_view reason) {
+    return bad_input("the model's record of its preprocessing is damaged: {}; train the model again", reason);
+}
+
 Preprocessing Preprocessing::parse(std::string_view text) {
     Preprocessing settled;
     if (text.empty()) return settled;
@@ -105,7 +86,7 @@ Preprocessing Preprocessing::parse(std::string_view text) {
         }
         take(json, "label_columns", settled.label_columns);
         take(json, "classes", settled.classes);
-        if (json.contains("image")) settled.image = image_from(json.at("image"));
+        if (json.contains("image")) settled.image = ImageTransform::from_json(json.at("image"));
         if (json.contains("text")) settled.text = text_from(json.at("text"));
         if (json.contains("features")) {
             for (const Json& feature : json.at("features")) settled.features.push_back(feature_from(feature));
@@ -120,7 +101,7 @@ std::string Preprocessing::to_json() const {
     Json json{{"version", version}};
     put(json, "label_columns", label_columns);
     put(json, "classes", classes);
-    if (image) json["image"] = json_of(*image);
+    if (image) json["image"] = image->to_json();
     for (const Feature& feature : features) json["features"].push_back(json_of(feature));
     if (text) json["text"] = json_of(*text);
     return json.dump(-1, ' ', false, Json::error_handler_t::replace);

@@ -1,17 +1,12 @@
 #pragma once
 
+#include "base/error.h"
 #include "data/options.h"
 
 namespace ortrain {
 
 /// What reading the training data settled. A trained model carries it, as docs/data.md describes.
 struct Preprocessing {
-    struct Image {
-        ImageSize size;
-        int64_t channels = 3;
-        Normalization normalization;
-    };
-
     /// One column of a table.
     struct Feature {
         enum class Encoding {
@@ -40,7 +35,7 @@ struct Preprocessing {
 
     std::vector<std::string> label_columns;
     std::vector<std::string> classes;
-    std::optional<Image> image;
+    std::optional<ImageTransform> image;
     std::vector<Feature> features;
     std::optional<Text> text;
 
@@ -49,5 +44,8 @@ struct Preprocessing {
     static Preprocessing parse(std::string_view text);
     std::string to_json() const;
 };
+
+/// For a record that breaks its own rules.
+Error damaged_record(std::string_view reason);
 
 }  // namespace ortrain

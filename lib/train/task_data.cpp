@@ -48,7 +48,7 @@ Labels labels_of(const Task& task, std::optional<int64_t> classes) {
 Dataset read_for(const Task& task, const Sizes& sizes, const std::filesystem::path& path, DataUse use,
                  const DataOptions& options, const Log& log, bool with_labels) {
     constexpr int64_t usual_most_tokens = 512;
-    DataNeeds needs{.inputs = open_examples(task, sizes)};
+    DataNeeds needs{.inputs = open_examples(task, sizes), .files = ModelFiles(task.path)};
     if (task.settings.loss_output.empty()) needs.classes = declared_classes(task);
     needs.labels = with_labels ? labels_of(task, needs.classes) : Labels::None;
     if (holds_text(options))

@@ -1,0 +1,35 @@
+#include "data/model_files.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/damage.h"
+#include "base/files.h"
+
+namespace ortrain {
+
+namespace fs = std::filesystem;
+
+ModelFiles::ModelFiles(const fs::path& model) : folders_{model.parent_path()} {
+    if (const fs::path folder = fs::absolute(model).lexically_normal().parent_path();
+        folder.filename() == "onnx")
+        folders_.push_back((model.parent_path() / "..").lexically_normal());
+}
+
+fs::path ModelFiles::find(std::string_view name) const {
+    for (const fs::path& folder : folders_) {
+        if (std::error_code ignored; fs::is_regular_file(folder / name, ignored)) return folder / name;
+    }
+    return {};
+}
+
+nlohmann::json ModelFiles::json(std::string_view name) const {
+    const fs::path path = find(name);
+    if (path.empty()) return nlohmann::json::object();
+    try {
+        return nlohmann::json::parse(MappedFile(path).text()).get<nlohmann::json::object_t>();
+    } catch (const nlohmann::json::exception& failure) {
+        throw damaged("{}", json_reason(failure)).within(path.string());
+    }
+}
+
+}  // namespace ortrain
