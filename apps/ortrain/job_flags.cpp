@@ -20,6 +20,7 @@ void add_data_flags(Command& command, JobOptions& job, LoopOptions& loop) {
                job.data, any_text),
         single("--val-data", "PATH", "Score on this after each epoch", job.validation_data, any_text),
         single("--val-split", "F", "Or on this share of --data", job.validation_split, any_number),
+        single("--eval-every", "STEPS", "Score this often, in place of each epoch", loop.eval_every, positive_integer),
         single("--epochs", "N", "Default: 1", loop.epochs, positive_integer),
         single("--steps", "N", "Go round the data as often as this needs", loop.steps, positive_integer),
         single("--seed", "N", "For shuffling, augmentation and dropout. Default: 0", job.seed, unsigned_integer),
@@ -30,18 +31,19 @@ void add_data_flags(Command& command, JobOptions& job, LoopOptions& loop) {
 
 void add_loop_flags(Command& command, JobOptions& job, LoopOptions& loop) {
     command.add_section("Optimizer", {
+        single("--head-lr", "F", "The peak rate of --new-head. Default: chosen, or --lr", loop.recipe.head_rate, non_negative_number),
         single("--warmup", "STEPS", "Raise the rate over so many steps, or a share such as 10%",
-               loop.schedule.warmup, warmup),
-        single("--schedule", "KIND", "Then keep it constant (the default), or lower it: linear or cosine",
-               loop.schedule.decay, one_of<Decay>(decay_names)),
+               loop.recipe.warmup, warmup),
+        single("--schedule", "KIND", "Then keep it constant (the default with --lr), or lower it: linear or cosine",
+               loop.recipe.decay, one_of<Decay>(decay_names)),
         single("--accumulate", "N", "Take each batch in N parts, one after the other", job.accumulated, positive_integer),
     });
     command.add_section("Saving", {
         single("--keep-best", "SCORE", "Write the model with the best validation loss, accuracy or macro-f1",
                loop.keep_best, one_of<Score>(score_names)),
-        single("--early-stop", "EPOCHS", "Keep the best, and stop after so many with none better",
+        single("--early-stop", "N", "Keep the best, and stop after so many validations with none better",
                loop.early_stop, positive_integer),
-        single("--checkpoint", "DIR", "Save here after each epoch, and on Ctrl-C or SIGTERM", loop.checkpoint, any_text),
+        single("--checkpoint", "DIR", "Save here after each epoch, and when interrupted", loop.checkpoint, any_text),
         single("--save-every", "STEPS", "Or this often", loop.save_every, positive_integer),
         toggle("--resume", "Go on from --checkpoint, if there is one yet", loop.resume),
         single("--init-from", "PATH", "Start with the weights and moments of any checkpoint", loop.init_from, any_text),
@@ -88,7 +90,7 @@ void add_run_flags(Command& command, RunOptions& options, std::string output_hel
     add_size_flags(command, options.job.sizes, default_batch_size, &options.job.largest_batch);
     add_loss_flags(command, options.settings);
     add_weight_flags(command, options.settings);
-    add_optimizer_flags(command, options.job.optimizer, options.loop.schedule.peak);
+    add_optimizer_flags(command, options.job.optimizer, options.loop.recipe.rate);
     add_loop_flags(command, options.job, options.loop);
     add_provider_flags(command, options.job.provider);
     add_memory_flags(command, options.job);
@@ -106,7 +108,9 @@ Job RunOptions::compile(const Log& log) const {
         path = only_training_graph();
         log.note(fmt::format("model: {}", path.string()));
     }
-    return Job::for_training(Task::load(path, settings, log), job, log);
+    JobOptions planned = job;
+    planned.optimizer.clip_norm = planned_clipping(loop, job.optimizer);
+    return Job::for_training(Task::load(path, settings, log), planned, log);
 }
 
 }  // namespace ortrain::cli

@@ -13,8 +13,8 @@ std::unique_ptr<World> joined;
 std::atomic<int> interrupt;
 
 void on_signal(int number) {
-    // A launcher may pass on a signal that the terminal sent too.
-    if (interrupt.exchange(number) == 0 || joined) return;
+    // A launcher may pass on a signal that the terminal sent too, and so may the shell of one that closes.
+    if (int none = 0; interrupt.compare_exchange_strong(none, number) || joined || number == SIGHUP) return;
     std::signal(number, SIG_DFL);
     std::raise(number);
 }
@@ -30,6 +30,8 @@ World* world() { return joined.get(); }
 
 const std::atomic<int>& catch_interrupts() {
     for (const int number : {SIGINT, SIGTERM}) std::signal(number, on_signal);
+    if (struct sigaction before{}; sigaction(SIGHUP, nullptr, &before) == 0 && before.sa_handler != SIG_IGN)
+        std::signal(SIGHUP, on_signal);
     return interrupt;
 }
 

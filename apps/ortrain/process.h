@@ -14,7 +14,8 @@ void join_ranks();
 /// Null for a process on its own.
 World* world();
 
-/// From now on the first Ctrl-C or SIGTERM only sets this to its number. A second ends the process.
+/// From now on the first Ctrl-C, SIGTERM or SIGHUP only sets this to its number. A second Ctrl-C or SIGTERM
+/// ends the process. A SIGHUP that is being ignored, as under nohup, stays ignored.
 const std::atomic<int>& catch_interrupts();
 
 /// Prints the error. Of several ranks, it ends all.

@@ -55,8 +55,16 @@ void Progress::on_step(const StepReport& step) {
 }
 
 void Progress::on_evaluation(const StepReport& after, const Evaluation& evaluation) {
-    print_note(
-        fmt::format("epoch {}/{}: validation {}", after.epoch, after.epochs, format_evaluation(evaluation)));
+    const std::string when = after.step == 0 ? "before training"
+                             : after.ends_epoch || after.step == after.steps
+                                 ? fmt::format("epoch {}/{}", after.epoch, after.epochs)
+                                 : fmt::format("step {}/{}", after.step, after.steps);
+    print_note(fmt::format("{}: validation {}", when, format_evaluation(evaluation)));
+}
+
+void Progress::on_restart() {
+    seen_ = 0;
+    stretch_ = {};
 }
 
 bool Progress::is_due(const StepReport& step) const {

@@ -19,6 +19,7 @@ public:
 
     void on_step(const StepReport& step) override;
     void on_evaluation(const StepReport& after, const Evaluation& evaluation) override;
+    void on_restart() override;
 
 private:
     using Clock = std::chrono::steady_clock;

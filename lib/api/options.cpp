@@ -25,17 +25,19 @@ void take(const Options& options, const cli::Command& command) {
 
 TrainerOptions trainer_options(const Options& options) {
     using namespace cli;
-    TrainerOptions taken{.learning_rate = Schedule().peak};
+    TrainerOptions taken;
+    std::optional<double> learning_rate;
     Command command{.name = "a trainer",
                     .flags = {single("--seed", "", "", taken.job.seed, unsigned_integer),
                               single("--init-from", "", "", taken.init_from, any_text)}};
     add_loss_flags(command, taken.settings);
     add_weight_flags(command, taken.settings);
     add_size_flags(command, taken.job.sizes);
-    add_optimizer_flags(command, taken.job.optimizer, taken.learning_rate);
+    add_optimizer_flags(command, taken.job.optimizer, learning_rate);
     add_provider_flags(command, taken.job.provider);
     add_memory_flags(command, taken.job);
     take(options, command);
+    taken.learning_rate = learning_rate.value_or(Schedule().peak);
     return taken;
 }
 

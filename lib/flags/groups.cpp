@@ -92,11 +92,11 @@ void add_size_flags(Command& command, Sizes& sizes, int64_t usual_batch_size, bo
     });
 }
 
-void add_optimizer_flags(Command& command, Optimizer& optimizer, double& learning_rate) {
+void add_optimizer_flags(Command& command, Optimizer& optimizer, std::optional<double>& learning_rate) {
     command.add_section("Optimizer", {
         single("--optimizer", "KIND", "adamw (the default), adam, sgd or lamb",
                optimizer.kind, one_of<OptimizerKind>(optimizer_names)),
-        single("--lr", "F", "The learning rate. Default: 0.001", learning_rate, non_negative_number),
+        single("--lr", "F", "The peak learning rate. Default: chosen, with warm-up, decay and clipping", learning_rate, non_negative_number),
         single("--weight-decay", "F", "Default: 0.01 for adamw and lamb, else 0", optimizer.weight_decay, any_number),
         repeated("--no-decay", "GLOB", "Spare these from weight decay", optimizer.no_decay, any_text),
         toggle("--no-decay-1d", "Spare biases and the scales of norms", optimizer.no_decay_1d),

@@ -26,13 +26,17 @@ private:
     uint64_t hash_;
 };
 
-Checkpoint verified(const fs::path& path, Safetensors file) {
+Manifest manifest_of(const Safetensors& file) {
     const auto text = file.metadata.find(manifest_key);
     if (text == file.metadata.end())
         throw bad_input("it is no checkpoint of ortrain's; --init-from takes plain weights");
-    Manifest manifest = Manifest::parse(text->second);
+    return Manifest::parse(text->second);
+}
+
+Checkpoint verified(const fs::path& path, Safetensors file) {
+    Manifest manifest = manifest_of(file);
     const auto stored = file.arrays.extract(checksum_key);
-    Checksum checksum(text->second);
+    Checksum checksum(file.metadata.at(manifest_key));
     for (const auto& [key, tensor] : file.arrays) checksum.add(key, tensor);
     if (!stored || !std::ranges::equal(stored.mapped().bytes(), checksum.bytes()))
         throw bad_input(
@@ -52,6 +56,15 @@ Checkpoint Checkpoint::open(const fs::path& path) {
     Safetensors file = open_safetensors(path);
     try {
         return verified(path, std::move(file));
+    } catch (const Error& error) {
+        throw error.within(path.string());
+    }
+}
+
+Manifest Checkpoint::peek(const fs::path& path) {
+    const Safetensors file = open_safetensors(path);
+    try {
+        return manifest_of(file);
     } catch (const Error& error) {
         throw error.within(path.string());
     }

@@ -15,6 +15,14 @@ namespace fs = std::filesystem;
 
 fs::path checkpoint_in(const fs::path& folder) { return folder / "checkpoint.safetensors"; }
 
+fs::path make_checkpoint_folder(const fs::path& output) {
+    for (int number = 1;; ++number) {
+        fs::path folder = output;
+        folder.replace_extension(number == 1 ? "checkpoint" : fmt::format("{}.checkpoint", number));
+        if (!exists(symlink_status(folder)) && create_directory(folder)) return folder;
+    }
+}
+
 CheckpointLock::CheckpointLock(const fs::path& folder) {
     std::error_code failure;
     fs::create_directories(folder, failure);

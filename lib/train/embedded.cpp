@@ -118,7 +118,7 @@ double EmbeddedTraining::train(const Arrays& batch, double learning_rate) {
         throw bad_input("gradients are waiting; apply them with step, or drop them with zero_gradients");
     const Step& step = step_for(Work::Train, batches_.check(batch, log_));
     feed(step, batch);
-    return engine_.session->run(step, {++batches_seen_, learning_rate}).loss;
+    return engine_.session->run(step, {++batches_seen_, {learning_rate}}).loss;
 }
 
 double EmbeddedTraining::accumulate(const Arrays& batch, double scale) {
@@ -143,7 +143,7 @@ double EmbeddedTraining::accumulate(const Arrays& batch, double scale) {
 
 void EmbeddedTraining::update(double learning_rate) {
     if (!gradients_wait_) throw bad_input("there are no gradients to apply; accumulate or write some first");
-    engine_.session->run(step_for(Work::Update), {.learning_rate = learning_rate});
+    engine_.session->run(step_for(Work::Update), {.rates = {learning_rate}});
     gradients_wait_ = false;
 }
 
@@ -165,7 +165,8 @@ Evaluation EmbeddedTraining::evaluate(const Arrays& batch) {
 
 std::vector<const Weight*> EmbeddedTraining::trained_weights() const {
     std::set<std::string> names;
-    for (const auto& [parameter, decays] : engine_.steps->recipe().trained) names.insert(label_of(parameter));
+    for (const auto& [parameter, decays, is_head] : engine_.steps->recipe().trained)
+        names.insert(label_of(parameter));
     std::vector<const Weight*> weights;
     for (const Weight& each : engine_.steps->task().model.weights()) {
         if (names.contains(each.name)) weights.push_back(&each);

@@ -49,15 +49,9 @@ private:
     uint64_t hash_ = 0;
 };
 
-std::string describe_model(const OnnxGraph& graph) {
-    Fingerprint fingerprint;
-    fingerprint.add(graph);
-    return fmt::format("{} nodes ({:016x})", graph.nodes.size(), fingerprint.value());
-}
-
 std::string describe_trained(const Steps& steps) {
     std::set<std::string> names;
-    for (const auto& [parameter, decays] : steps.recipe().trained) names.insert(label_of(parameter));
+    for (const auto& [parameter, decays, is_head] : steps.recipe().trained) names.insert(label_of(parameter));
     return fmt::format("{} weights ({:08x})", names.size(),
                        hash_of(fmt::format("{}", fmt::join(names, "\n"))) >> 32);
 }
@@ -76,6 +70,12 @@ std::string describe_data(const Examples& examples) {
 }
 
 }  // namespace
+
+std::string describe_model(const OnnxGraph& graph) {
+    Fingerprint fingerprint;
+    fingerprint.add(graph);
+    return fmt::format("{} nodes ({:016x})", graph.nodes.size(), fingerprint.value());
+}
 
 uint64_t hash_in_pieces(const Tensor& tensor, uint64_t before) {
     constexpr size_t piece = 1 << 20;
@@ -112,13 +112,24 @@ Facts facts_of(const Job& job) {
     return facts;
 }
 
-Facts tuning_of(const Optimizer& optimizer) {
+Facts tuning_of(const Job& job) {
+    const Optimizer& optimizer = job.options().optimizer;
+    const Settings& settings = job.task().settings;
+    const Augmentation& augmentation = job.options().format.augmentation;
     return {{"--weight-decay", as_fact(optimizer.weight_decay)},
             {"--no-decay", fmt::format("{}{}", optimizer.no_decay, optimizer.no_decay_1d ? " and 1-d" : "")},
-            {"--clip-norm", as_fact(optimizer.clip_norm)},
             {"--momentum", as_fact(optimizer.momentum) + (optimizer.nesterov ? " (Nesterov)" : "")},
             {"--betas", as_fact(optimizer.betas)},
-            {"--eps", as_fact(optimizer.epsilon)}};
+            {"--eps", as_fact(optimizer.epsilon)},
+            {"--precision",
+             std::string(precision_names[static_cast<size_t>(settings.precision.value_or(Precision::Fp32))])},
+            {"--loss-weight", fmt::format("{}", settings.loss_weights)},
+            {"--class-weights", fmt::format("{}", settings.classes.weights)},
+            {"--label-smoothing", as_fact(settings.classes.smoothing)},
+            {"--ignore-index", as_fact(settings.classes.ignored)},
+            {"--augment", augmentation.crop   ? (augmentation.flip ? "crop,flip" : "crop")
+                          : augmentation.flip ? "flip"
+                                              : "none"}};
 }
 
 std::string differences(const Facts& here, const Facts& there, std::string_view here_name,

@@ -15,8 +15,11 @@ Facts facts_of(const Steps& steps);
 /// Those, and whatever decides which examples each step sees. It reads all the data.
 Facts facts_of(const Job& job);
 
-/// The optimizer's numbers, which may change in the middle of a run.
-Facts tuning_of(const Optimizer& optimizer);
+/// What may change in the middle of a run, beside its Recipe.
+Facts tuning_of(const Job& job);
+
+/// Its size and a hash of all that it computes. It reads every weight.
+std::string describe_model(const OnnxGraph& graph);
 
 /// "--seed is 1 here but 2 there; ...", over the keys that both have. Empty where they agree.
 std::string differences(const Facts& here, const Facts& there, std::string_view here_name,

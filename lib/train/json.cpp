@@ -123,22 +123,27 @@ std::string outputs_json(const Arrays& outputs, const std::filesystem::path& pat
 }
 
 std::string run_json(const RunReport& report) {
-    return document({{"steps", report.last.step},
-                     {"epochs", report.last.epoch},
-                     {"examples", report.examples},
-                     {"skipped_steps", report.skipped_steps},
-                     {"resumed_steps", report.resumed_steps},
-                     {"best_step", or_null(report.best_step)},
-                     {"stopped_early", report.stopped_early},
-                     {"interrupted", report.interrupted},
-                     {"ranks", report.ranks},
-                     {"seconds", report.seconds},
-                     {"data_seconds", report.data_seconds},
-                     {"planned_bytes", report.planned_bytes},
-                     {"measured_bytes", or_null(report.measured_bytes)},
-                     {"loss", report.last.loss},
-                     {"eval", report.evaluation ? fields_of(*report.evaluation) : Json()},
-                     {"output", unless_empty(report.output.string())}});
+    return document(
+        {{"steps", report.last.step},
+         {"epochs", report.last.epoch},
+         {"examples", report.examples},
+         {"skipped_steps", report.skipped_steps},
+         {"resumed_steps", report.resumed_steps},
+         {"best_step", or_null(report.best_step)},
+         {"stopped_early", report.stopped_early},
+         {"interrupted", report.interrupted},
+         {"ranks", report.ranks},
+         {"seconds", report.seconds},
+         {"data_seconds", report.data_seconds},
+         {"planned_bytes", report.planned_bytes},
+         {"measured_bytes", or_null(report.measured_bytes)},
+         {"loss", report.last.loss},
+         {"recipe", report.recipe.as_flags()},
+         {"restarts", report.restarts},
+         {"eval_before", report.evaluation_before ? fields_of(*report.evaluation_before) : Json()},
+         {"checkpoint", unless_empty(report.checkpoint.string())},
+         {"eval", report.evaluation ? fields_of(*report.evaluation) : Json()},
+         {"output", unless_empty(report.output.string())}});
 }
 
 std::string evaluation_json(const Evaluation& evaluation) { return document(fields_of(evaluation)); }
@@ -186,6 +191,7 @@ std::string step_event(const StepReport& step) {
               {"loss", step.loss},        {"step_ms", step.milliseconds},
               {"epoch", step.epoch},      {"examples", step.examples},
               {"lr", step.learning_rate}, {"data_ms", 1e3 * step.data_seconds}};
+    if (step.gradient.norm != 0) json["grad_norm"] = step.gradient.norm;
     if (step.loss_scale) json.update({{"loss_scale", *step.loss_scale}, {"skipped", step.skipped}});
     return dump(json);
 }

@@ -1,7 +1,5 @@
 #include "train/loop.h"
 
-#include <fmt/ranges.h>
-
 #include <cmath>
 
 #include "base/clock.h"
@@ -11,11 +9,15 @@
 #include "train/footprint.h"
 #include "train/init_from.h"
 #include "train/memory_budget.h"
+#include "train/gradient_probe.h"
 #include "train/ranks.h"
 #include "train/results.h"
+#include "train/verdict.h"
 
 namespace ortrain {
 namespace {
+
+constexpr int64_t most_restarts = 3;
 
 int64_t total_steps(const LoopOptions& options, int64_t per_epoch) {
     if (options.steps && !options.epochs) return *options.steps;
@@ -27,76 +29,35 @@ void check_options(const Job& job, const LoopOptions& options) {
     if (options.checkpoint.empty() && (options.resume || options.save_every))
         throw bad_input("{} needs a folder; add --checkpoint DIR",
                         options.resume ? "--resume" : "--save-every");
+    if (options.recipe.head_rate && !job.task().model.new_head())
+        throw bad_input("--head-lr is the rate of a new head; add --new-head, or leave it out");
+    if (options.eval_every && !job.inference())
+        throw bad_input("--eval-every needs something to validate on; add --val-split or --val-data");
     if (!options.keep_best && !options.early_stop) return;
     if (!job.inference())
         throw bad_input("--keep-best and --early-stop go by validation; add --val-split or --val-data");
-    const auto& outputs = job.inference()->steps.begin()->second->computation.outputs;
-    const auto gives = [&](std::string_view what) {
-        return std::ranges::any_of(outputs, [&](const auto& output) { return output.name.ends_with(what); });
-    };
-    if ((options.keep_best == Score::Accuracy && !gives(".correct")) ||
-        (options.keep_best == Score::MacroF1 && !gives(".predicted")))
-        throw bad_input("this loss gives no {}; use --keep-best loss",
-                        score_names[static_cast<size_t>(*options.keep_best)]);
-}
-
-void check_loss(const StepReport& step) {
-    if (step.skipped && *step.loss_scale < 0x1p-24) {
-        throw over_limit(
-            "the gradients overflow float16 at every scale up to step {}, so no model is written; use "
-            "--precision bf16",
-            step.step);
-    }
-    if (std::isfinite(step.loss)) return;
-    throw over_limit(
-        "the loss is {} at step {}, so no model is written; {}{}", std::isnan(step.loss) ? "NaN" : "infinite",
-        step.step, step.culprit.empty() ? "" : step.culprit + "; ",
-        step.step == 1 ? "no weight has changed yet, so check the scale of the data, and any --precision"
-                       : "try a lower --lr");
-}
-
-/// What may change when a run resumes.
-Facts tuning_of(const Job& job, const LoopOptions& options, int64_t steps) {
-    const Schedule& schedule = options.schedule;
-    const Settings& settings = job.task().settings;
-    const Augmentation& augmentation = job.options().format.augmentation;
-    Facts facts = tuning_of(job.options().optimizer);
-    facts.insert(
-        {{"--lr", fmt::format("{}", schedule.peak)},
-         {"--warmup", schedule.warmup.share > 0 ? fmt::format("{:g}%", 100 * schedule.warmup.share)
-                                                : std::to_string(schedule.warmup.steps)},
-         {"--schedule",
-          schedule.decay == Decay::Constant
-              ? "constant"
-              : fmt::format("{} over {} steps", decay_names[static_cast<size_t>(schedule.decay)], steps)},
-         {"--precision",
-          std::string(precision_names[static_cast<size_t>(settings.precision.value_or(Precision::Fp32))])},
-         {"--loss-weight", fmt::format("{}", settings.loss_weights)},
-         {"--class-weights", fmt::format("{}", settings.classes.weights)},
-         {"--label-smoothing", as_fact(settings.classes.smoothing)},
-         {"--ignore-index", as_fact(settings.classes.ignored)},
-         {"--augment", augmentation.crop   ? (augmentation.flip ? "crop,flip" : "crop")
-                       : augmentation.flip ? "flip"
-                                           : "none"}});
-    return facts;
+    check_gives(*job.inference()->steps.begin()->second, options.keep_best.value_or(Score::Loss));
 }
 
 class Loop {
 public:
     Loop(const Job& job, const LoopOptions& options, Observer& observer, const Log& log, World* world)
-        : job_(job), options_(options), observer_(observer), log_(log), world_(world) {
+        : job_(job),
+          options_(options),
+          observers_{&observer},
+          log_(log),
+          world_(world),
+          folder_(options.checkpoint) {
         const Examples& examples = job.training()->examples;
         per_epoch_ = examples.is_synthetic() ? default_synthetic_steps : examples.batches_per_epoch();
         steps_ = total_steps(options, per_epoch_);
         if (options.keep_best || options.early_stop) score_ = options.keep_best.value_or(Score::Loss);
-        now_.tuning = tuning_of(job, options, steps_);
-        if (world || !options.checkpoint.empty() || !options.report.empty()) now_.identity = facts_of(job);
-        now_.identity["--keep-best"] = score_ ? score_names[static_cast<size_t>(*score_)] : "none";
+        use(Recipe().overridden_by(options.recipe));
+        if (world || !folder_.empty() || !options.report.empty()) identify();
     }
 
     RunReport run() {
-        const std::filesystem::path output = model_output(job_, options_);
-        if (output.empty()) {
+        if (output_.empty()) {
             log_.note(
                 fmt::format("there is no --data, so this is {} on synthetic data, and no model is written",
                             counted(steps_, "step")));
@@ -107,14 +68,9 @@ public:
         report_.seconds = watch.seconds();
         report_.skipped_steps = now_.skipped_steps;
         report_.stopped_early = is_stale() && now_.step < steps_;
+        if (now_.watchdog) report_.restarts = now_.watchdog->restarts;
         if (now_.best.step > 0) report_.best_step = now_.best.step;
-        if (!report_.interrupted && !output.empty()) {
-            if (now_.step == report_.resumed_steps && job_.inference() && !report_.best_step)
-                report_.evaluation = runner_->evaluate();
-            if (results_ && !report_.best_step)
-                results_->write_model(finite_weights(runner_->session(), now_.step));
-            report_.output = output;
-        }
+        if (!report_.interrupted && !output_.empty()) finish();
         if (results_) results_->write_report(report_, all_facts());
         return report_;
     }
@@ -125,20 +81,35 @@ private:
         return options_.early_stop && now_.best.evaluations_since >= *options_.early_stop;
     }
 
+    /// It reads all the weights and all the data, so it waits until something needs it.
+    void identify() {
+        if (!now_.identity.empty()) return;
+        now_.identity = facts_of(job_);
+        now_.identity["--keep-best"] = score_ ? score_names[static_cast<size_t>(*score_)] : "none";
+    }
+
+    void use(const Recipe& recipe) {
+        report_.recipe = recipe;
+        now_.tuning = tuning_of(job_);
+        now_.tuning.merge(recipe.as_facts(steps_));
+    }
+
     Facts all_facts() const {
         Facts facts = now_.identity;
         facts.insert(now_.tuning.begin(), now_.tuning.end());
         facts.insert({{"steps", std::to_string(steps_)},
                       {"--accumulate", std::to_string(job_.options().accumulated)},
                       {"--early-stop", as_fact(options_.early_stop)},
+                      {"--eval-every", as_fact(options_.eval_every)},
                       {"--provider", job_.options().provider.name}});
         return facts;
     }
 
-    /// Those, and whatever else decides when the ranks meet.
+    /// All that the ranks must agree on to meet at the same collectives.
     Facts shared_facts() const {
         const JobOptions& job = job_.options();
         Facts facts = all_facts();
+        facts["--lr"] = as_fact(options_.recipe.rate);
         facts.insert(
             {{"--shard-optimizer", job.parallel.shards ? "on" : "off"},
              {"--bucket-size", std::to_string(job.parallel.bucket_bytes)},
@@ -158,26 +129,58 @@ private:
             std::tie(now_.step, now_.loss) = std::pair(checkpoint->manifest.step, checkpoint->manifest.loss);
         if (world_) check_agreement(*world_, shared_facts());
         if (checkpoint) checkpoint->check_identity(now_.identity);
-        if (leads()) results_.emplace(job_, options_, now_.step);
-        runner_.emplace(job_, world_);
-        if (!options_.init_from.empty() && !checkpoint)
-            initialize_from(options_.init_from, runner_->session(), log_);
-        if (checkpoint) resume(*checkpoint);
+        if (checkpoint && score_) take_over(checkpoint->manifest.best);
+        if (leads()) observers_.push_back(&results_.emplace(job_, options_, now_.step));
         report_.ranks = job_.options().parallel.ranks;
         report_.resumed_steps = now_.step;
         report_.last = report_of(now_.step);
         report_.last.loss = now_.loss;
+
+        settle_recipe(checkpoint);
+        start_runner();
+        if (checkpoint) return resume(*checkpoint);
+        if (job_.inference()) validate_before();
     }
 
     std::optional<Checkpoint> open_checkpoint() {
-        if (options_.checkpoint.empty()) return std::nullopt;
-        if (leads()) lock_.emplace(options_.checkpoint);
-        const std::filesystem::path path = checkpoint_in(options_.checkpoint);
+        if (folder_.empty()) return std::nullopt;
+        if (leads()) lock_.emplace(folder_);
+        const std::filesystem::path path = checkpoint_in(folder_);
         if (!std::filesystem::exists(path)) return std::nullopt;
         if (!options_.resume)
             throw bad_input("{} exists; add --resume to go on from it, or give --checkpoint another folder",
                             path.string());
         return Checkpoint::open(path);
+    }
+
+    void take_over(const Best& best) {
+        now_.best = best;
+        if (leads() && best.step > 0 && !best.is_unwritten) check_is_best(output_, best);
+    }
+
+    /// With the weights and the optimizer as they are before step 1.
+    void start_runner() {
+        runner_.emplace(job_, world_);
+        if (!options_.init_from.empty() && report_.resumed_steps == 0)
+            initialize_from(options_.init_from, runner_->session(), log_);
+    }
+
+    /// From the flags, or else the checkpoint, or else the evidence.
+    void settle_recipe(const std::optional<Checkpoint>& checkpoint) {
+        if (options_.recipe.rate) return;
+        if (const auto saved = checkpoint ? Recipe::from_facts(checkpoint->manifest.tuning) : std::nullopt) {
+            use(saved->overridden_by(options_.recipe));
+            now_.watchdog = checkpoint->manifest.watchdog;
+            return log_.note("recipe of the checkpoint: " + report_.recipe.as_flags());
+        }
+        Evidence evidence = evidence_of(job_, steps_);
+        if (can_afford_probe(job_, steps_, world_)) {
+            start_runner();
+            evidence.probe = probe_gradient(*runner_);
+        }
+        use(choose_recipe(evidence).overridden_by(options_.recipe));
+        log_.note(fmt::format("recipe for {}: {}", describe(evidence), report_.recipe.as_flags()));
+        if (!output_.empty() && !checkpoint) now_.watchdog = Watchdog::for_run(evidence);
     }
 
     void resume(const Checkpoint& checkpoint) {
@@ -189,38 +192,38 @@ private:
         if (saved.step > steps_)
             log_.warn("that is past the end of this run, so the model is written as the checkpoint has it");
         now_.skipped_steps = saved.skipped_steps;
-        if (score_) now_.best = saved.best;
-        if (const auto output = model_output(job_, options_);
-            leads() && now_.best.step > 0 && !exists(output)) {
-            throw bad_input(
-                "the best model so far, of step {}, should be {}; put it back, or repeat the earlier -o",
-                now_.best.step, output.string());
-        }
+        had_loss_ = true;
+        if (now_.best.is_unwritten) write_best();
     }
 
     StepReport report_of(int64_t step) const {
-        return {{}, step, steps_, divide_up(step, per_epoch_), divide_up(steps_, per_epoch_)};
+        return {{},
+                step,
+                steps_,
+                divide_up(step, per_epoch_),
+                divide_up(steps_, per_epoch_),
+                step % per_epoch_ == 0};
     }
 
     void advance() {
         const Stopwatch watch;
         StepReport step = report_of(now_.step + 1);
-        step.learning_rate = options_.schedule.at(step.step, steps_);
-        static_cast<Runner::Trained&>(step) = runner_->train(step.step, step.learning_rate, options_.profile);
+        const Rates rates = report_.recipe.at(step.step, steps_);
+        step.learning_rate = rates.learning_rate;
+        static_cast<Runner::Trained&>(step) = runner_->train(step.step, rates, options_.profile);
         step.milliseconds = 1e3 * watch.seconds();
-        check_loss(step);
+        if (!std::isfinite(step.loss) && back_off("the loss is no longer finite", step.step)) return;
+        check_step(step);
         record(step);
+        if (now_.watchdog && back_off(now_.watchdog->on_step(step, steps_ - step.step), step.step)) return;
 
-        const bool ends_epoch = step.step % per_epoch_ == 0;
-        if (job_.inference() && (ends_epoch || step.step == steps_)) validate();
-        if (options_.checkpoint.empty()) return;
-        const bool ends = step.step == steps_ || is_stale();
-        report_.interrupted = !ends && is_interrupted();
-        if (ends || report_.interrupted ||
-            (options_.save_every ? step.step % *options_.save_every == 0 : ends_epoch)) {
-            finite_weights(runner_->session(), step.step);
-            write_checkpoint(checkpoint_in(options_.checkpoint), runner_->session(), now_);
-        }
+        const auto is_due = [&](std::optional<int64_t> every) {
+            return step.step == steps_ || (every ? step.step % *every == 0 : step.ends_epoch);
+        };
+        if (job_.inference() && is_due(options_.eval_every) && !validate()) return;
+        report_.interrupted = step.step < steps_ && !is_stale() && is_interrupted();
+        if (report_.interrupted) return save_interrupted();
+        if (!folder_.empty() && (is_due(options_.save_every) || is_stale())) save_checkpoint();
     }
 
     void record(const StepReport& step) {
@@ -230,32 +233,93 @@ private:
         now_.step = step.step;
         now_.loss = step.loss;
         now_.skipped_steps += step.skipped ? 1 : 0;
+        had_loss_ |= step.loss != 0;
         report_.last = step;
         report_.examples += step.examples;
         report_.data_seconds += step.data_seconds;
-        observer_.on_step(step);
-        if (results_) results_->on_step(step);
+        for (Observer* observer : observers_) observer->on_step(step);
+    }
+
+    /// Starts again with lower rates, if there is trouble and they are ortrain's own. Trouble that comes at
+    /// the first step, or at the same step as before, is the data's.
+    bool back_off(const std::string& trouble, int64_t step) {
+        if (trouble.empty() || !now_.watchdog || step == 1) return false;
+        Watchdog& watchdog = *now_.watchdog;
+        if (watchdog.restarts >= most_restarts || (step == watchdog.failed_step && now_.step < step)) {
+            if (now_.step == step) log_.warn(fmt::format("{}, even at these lower rates", trouble));
+            now_.watchdog->window = steps_ + 1;
+            return false;
+        }
+        watchdog.restart();
+        watchdog.failed_step = step;
+        use(backed_off(report_.recipe));
+        log_.note(fmt::format("{} by step {}, so the run starts again with {}", trouble, with_commas(step),
+                              report_.recipe.as_flags()));
+        now_.step = now_.skipped_steps = now_.best.evaluations_since = 0;
+        report_.resumed_steps = report_.examples = 0;
+        for (Observer* observer : observers_) observer->on_restart();
+        start_runner();
+        return true;
+    }
+
+    Evaluation evaluate() {
+        Evaluation evaluation = runner_->evaluate();
+        for (Observer* observer : observers_) observer->on_evaluation(report_.last, evaluation);
+        return evaluation;
+    }
+
+    void validate_before() {
+        const Evaluation& before = report_.evaluation_before.emplace(evaluate());
+        // A new head's score is luck.
+        if (!now_.watchdog || job_.task().model.new_head() || !std::isfinite(before.loss)) return;
+        now_.watchdog->accuracy_before = before.accuracy.value_or(0);
+        now_.watchdog->validation_loss_before = before.loss;
+    }
+
+    /// Returns false where the run starts again.
+    bool validate() {
+        const Evaluation evaluation = evaluate();
+        if (now_.watchdog && back_off(now_.watchdog->on_evaluation(evaluation), now_.step)) return false;
+        if (score_ && !improve(now_.best, *score_, evaluation, now_.step)) return true;
+        report_.evaluation = evaluation;
+        if (!score_) return true;
+        // In this order no checkpoint ever vouches for a file that has since been replaced.
+        if (!folder_.empty()) save_checkpoint();
+        write_best();
+        return true;
     }
 
     /// The best model goes straight to its file, so that no copy of it takes memory.
-    void validate() {
-        const Evaluation evaluation = runner_->evaluate();
-        observer_.on_evaluation(report_.last, evaluation);
-        if (results_) results_->on_evaluation(report_.last, evaluation);
-        if (score_) {
-            if (evaluation.is_empty)
-                throw bad_input(
-                    "every label of the validation data is ignored, so no model is best; give it labels");
-            const double score =
-                score_ == Score::Loss
-                    ? -evaluation.loss
-                    : (score_ == Score::Accuracy ? evaluation.accuracy : evaluation.macro_f1).value_or(0);
-            ++now_.best.evaluations_since;
-            if (!std::isfinite(score) || (now_.best.step > 0 && score <= now_.best.score)) return;
-            now_.best = {now_.step, score};
-            if (results_) results_->write_model(finite_weights(runner_->session(), now_.step));
-        }
-        report_.evaluation = evaluation;
+    void write_best() {
+        write_model();
+        now_.best.is_unwritten = false;
+        if (leads()) now_.best.fingerprint = fingerprint_of_file(output_);
+    }
+
+    void write_model() {
+        if (results_) results_->write_model(finite_weights(runner_->session(), now_.step));
+    }
+
+    void finish() {
+        if (now_.step == report_.resumed_steps && job_.inference() && !report_.best_step)
+            report_.evaluation = runner_->evaluate();
+        check_learnt(runner_->session(), report_, had_loss_);
+        if (!report_.best_step) write_model();
+        if (const std::string setback = setback_of(report_); !setback.empty()) log_.warn(setback);
+        report_.output = output_;
+    }
+
+    void save_checkpoint() {
+        finite_weights(runner_->session(), now_.step);
+        write_checkpoint(checkpoint_in(folder_), runner_->session(), now_);
+    }
+
+    void save_interrupted() {
+        if (folder_.empty() && output_.empty()) return;
+        identify();
+        if (folder_.empty() && leads()) folder_ = make_checkpoint_folder(output_);
+        save_checkpoint();
+        report_.checkpoint = folder_;
     }
 
     /// A signal may reach the ranks at different steps, or only one of them.
@@ -267,20 +331,32 @@ private:
 
     const Job& job_;
     const LoopOptions& options_;
-    Observer& observer_;
+    std::vector<Observer*> observers_;
     const Log& log_;
     World* world_;
+    std::filesystem::path folder_;  ///< of the checkpoint
+    std::filesystem::path output_ = model_output(job_, options_);
     int64_t per_epoch_ = 0;
     int64_t steps_ = 0;
     std::optional<Score> score_;
     std::optional<CheckpointLock> lock_;
     std::optional<Results> results_;  ///< on the first rank
     std::optional<Runner> runner_;
+    bool had_loss_ = false;
     Manifest now_;
     RunReport report_;
 };
 
 }  // namespace
+
+std::optional<double> planned_clipping(const LoopOptions& options, const Optimizer& given) {
+    if (options.recipe.rate || given.clip_norm) return given.clip_norm;
+    if (const auto path = checkpoint_in(options.checkpoint);
+        options.resume && !options.checkpoint.empty() && exists(path)) {
+        if (const auto saved = Recipe::from_facts(Checkpoint::peek(path).tuning)) return saved->clip_norm;
+    }
+    return usual_clip_norm;
+}
 
 RunReport train(const Job& job, const LoopOptions& options, Observer& observer, const Log& log,
                 World* world) {

@@ -9,7 +9,7 @@ namespace {
 
 using Json = nlohmann::json;
 
-constexpr int format_version = 1;
+constexpr int format_version = 2;
 
 template <class M, class Visit>
 void each_member(M& manifest, const Visit& visit) {
@@ -26,11 +26,25 @@ void each_member(M& manifest, const Visit& visit) {
     visit("tuning", manifest.tuning);
 }
 
+template <class M, class Visit>
+void each_member_since_version_2(M& manifest, const Visit& visit) {
+    visit("best_fingerprint", manifest.best.fingerprint);
+    visit("best_is_unwritten", manifest.best.is_unwritten);
+}
+
 }  // namespace
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Watchdog::Course, steps, log_loss, log_slope, first_loss, first_slope,
+                                   least_loss, bad_windows)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Watchdog, window, loss_is_in_nats, may_collapse, loss_before,
+                                   accuracy_before, validation_loss_before, restarts, failed_step, course)
 
 std::string Manifest::serialize() const {
     Json json{{"version", format_version}};
-    each_member(*this, [&](const char* key, const auto& member) { json[key] = member; });
+    const auto put = [&](const char* key, const auto& member) { json[key] = member; };
+    each_member(*this, put);
+    each_member_since_version_2(*this, put);
+    if (watchdog) put("watchdog", *watchdog);
     return json.dump(-1, ' ', true, Json::error_handler_t::replace);
 }
 
@@ -38,9 +52,12 @@ Manifest Manifest::parse(const std::string& text) {
     Manifest manifest;
     try {
         const Json json = Json::parse(text);
-        if (json.at("version").get<int>() > format_version)
-            throw unsupported("a newer ortrain wrote it; use that one");
-        each_member(manifest, [&](const char* key, auto& member) { json.at(key).get_to(member); });
+        const auto take = [&](const char* key, auto& member) { json.at(key).get_to(member); };
+        const int version = json.at("version").get<int>();
+        if (version > format_version) throw unsupported("a newer ortrain wrote it; use that one");
+        each_member(manifest, take);
+        if (version >= 2) each_member_since_version_2(manifest, take);
+        if (json.contains("watchdog")) take("watchdog", manifest.watchdog.emplace());
     } catch (const Json::exception& failure) {
         throw bad_input("its manifest is damaged ({}); restore it from a copy", json_reason(failure));
     }
@@ -50,6 +67,9 @@ Manifest Manifest::parse(const std::string& text) {
         if (count < 0 || count > most_steps)
             throw bad_input("its manifest counts {} steps; restore it from a copy", count);
     }
+    if (const auto& watchdog = manifest.watchdog;
+        watchdog && (watchdog->window < 1 || watchdog->course.steps > manifest.step))
+        throw bad_input("its manifest's watchdog is damaged; restore it from a copy");
     return manifest;
 }
 

@@ -2,6 +2,7 @@
 
 #include "train/facts.h"
 #include "train/session.h"
+#include "train/watchdog.h"
 
 namespace ortrain {
 
@@ -10,6 +11,8 @@ struct Best {
     int64_t step = 0;  ///< zero before there is one
     double score = 0;  ///< higher is better
     int64_t evaluations_since = 0;
+    std::string fingerprint;    ///< of the file that holds its model
+    bool is_unwritten = false;  ///< there is no such file yet, and the model is the one in training
 };
 
 /// All of a checkpoint but its tensors. The position in the data, the random numbers and the learning rate
@@ -20,8 +23,9 @@ struct Manifest {
     int64_t skipped_steps = 0;
     OptimizerProgress progress;
     Best best;
-    Facts identity;  ///< that a run must share to resume it
-    Facts tuning;    ///< that it may change, with a warning
+    std::optional<Watchdog> watchdog;  ///< where ortrain chose the recipe
+    Facts identity;                    ///< that a run must share to resume it
+    Facts tuning;                      ///< that it may change, with a warning
 
     /// Versioned JSON. Text that is damaged is BadInput, and that of a newer version Unsupported.
     std::string serialize() const;

@@ -33,7 +33,12 @@ MetricsFile::MetricsFile(std::filesystem::path path, int64_t resumed_steps) : pa
 void MetricsFile::on_step(const StepReport& step) { append(step_event(step)); }
 
 void MetricsFile::on_evaluation(const StepReport& after, const Evaluation& evaluation) {
-    append(evaluation_event(after, evaluation));
+    if (after.step > 0) append(evaluation_event(after, evaluation));
+}
+
+void MetricsFile::on_restart() {
+    cut_after(path_, 0);
+    std::rewind(file_.get());
 }
 
 void MetricsFile::append(const std::string& line) {

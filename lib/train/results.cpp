@@ -37,6 +37,12 @@ void Results::on_evaluation(const StepReport& after, const Evaluation& evaluatio
                                    evaluation.macro_f1, evaluation.perplexity});
 }
 
+void Results::on_restart() {
+    if (metrics_) metrics_->on_restart();
+    record_.steps.clear();
+    std::erase_if(record_.evaluations, [](const RunRecord::Evaluation& each) { return each.step > 0; });
+}
+
 void Results::write_model(const std::map<std::string, Tensor>& weights) const {
     const Task& task = job_.task();
     task.model.save_trained(model_output(job_, options_), weights,

@@ -15,6 +15,7 @@ public:
 
     void on_step(const StepReport& step) override;
     void on_evaluation(const StepReport& after, const Evaluation& evaluation) override;
+    void on_restart() override;
 
     void write_model(const std::map<std::string, Tensor>& weights) const;
     void write_report(const RunReport& report, const Facts& settings);

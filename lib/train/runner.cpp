@@ -30,11 +30,11 @@ std::vector<double> Runner::count_totals(const Deal& deal) {
     return totals;
 }
 
-Runner::Trained Runner::train(int64_t step, double learning_rate, Profile* profile) {
+Runner::Trained Runner::train(int64_t step, const Rates& rates, Profile* profile) {
     const Job::Pass& pass = *job_.training();
     const Deal deal = dealer_->at(step - 1);
     const std::vector<double> totals = pass.division.parts() > 1 ? count_totals(deal) : std::vector<double>();
-    Controls controls{step, learning_rate, totals, 0, profile};
+    Controls controls{step, rates, totals, 0, profile};
     for (const Part& part : deal.parts) controls.share += static_cast<double>(part.examples) / deal.examples;
 
     Trained result{{}, deal.examples};

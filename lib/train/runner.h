@@ -20,7 +20,7 @@ public:
     };
 
     /// Steps count from 1. The number and the job's seed decide the batch and the random numbers.
-    Trained train(int64_t step, double learning_rate, Profile* profile = nullptr);
+    Trained train(int64_t step, const Rates& rates, Profile* profile = nullptr);
 
     /// Goes once through the job's inference pass.
     Evaluation evaluate();

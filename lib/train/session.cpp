@@ -23,7 +23,8 @@ Session::Session(const Steps& steps, uint64_t seed, World* world) : steps_(steps
     if (world) collectives_ = steps.provider()->collectives(*world);
     executor(steps.largest()).initialize_state(steps.state(), steps.mapped_state());
 
-    for (const auto& [parameter, decays] : steps.recipe().trained) changed_.insert(label_of(parameter));
+    for (const auto& [parameter, decays, is_head] : steps.recipe().trained)
+        changed_.insert(label_of(parameter));
     for (const Value statistic : steps.recipe().statistics) changed_.insert(label_of(statistic));
     random_key_.set_integer(0, static_cast<int64_t>(seed));
 }
@@ -55,7 +56,10 @@ void Session::write_controls(const Step& step, const Controls& controls, Executo
         if (executor.has_input(port)) executor.write(port, number_);
     };
     write(step_port, static_cast<double>(progress_.updates + 1));
-    write(learning_rate_port, controls.learning_rate);
+    const Rates& rates = controls.rates;
+    write(learning_rate_port, rates.learning_rate);
+    write(head_learning_rate_port, rates.head_learning_rate.value_or(rates.learning_rate));
+    write(clip_norm_port, rates.clip_norm.value_or(steps_.recipe().optimizer.clip_norm.value_or(0)));
     write(loss_scale_port, progress_.scale.value);
     write(share_port, controls.share);
     for (size_t head = 0; head < controls.totals.size() && head < step.heads.size(); ++head)
@@ -72,15 +76,19 @@ Outcome Session::run(const Step& step, const Controls& controls) {
     const bool has_loss = step.work == Work::Train || step.work == Work::Accumulate;
     const bool updates = step.work == Work::Train || step.work == Work::Update;
     const bool scales = updates && steps_.recipe().loss_scale;
+    const bool clips = updates && steps_.recipe().optimizer.clip_norm;
     if (has_loss) {
         const DType dtype = step.computation.outputs.front().value.dtype();
         if (loss_.rank() > 0 || loss_.dtype() != dtype) loss_ = Tensor(dtype, {});
         running.start_reading(loss_port, loss_);
     }
     if (scales) running.start_reading(applied_port, applied_);
+    if (clips) running.start_reading(gradient_size_port, gradient_size_);
     steps_.provider()->wait();
 
     Outcome outcome{has_loss ? loss_.number() : 0};
+    if (clips)
+        outcome.gradient = {gradient_size_.number(0), gradient_size_.number(1), gradient_size_.number(2)};
     if (scales) {
         outcome.loss_scale = progress_.scale.value;
         outcome.skipped = applied_.integer() == 0;

@@ -7,10 +7,17 @@
 
 namespace ortrain {
 
+/// What the optimizer is told for one update.
+struct Rates {
+    double learning_rate = 0;
+    std::optional<double> head_learning_rate;  ///< for a new head; otherwise the same
+    std::optional<double> clip_norm;           ///< otherwise the optimizer's own
+};
+
 /// What a step is told, beside its data.
 struct Controls {
     int64_t step = 0;  ///< decides the random numbers, with the seed
-    double learning_rate = 0;
+    Rates rates;
     std::span<const double> totals;  ///< for a part of a batch: each head's, over the whole
     double share = 1;                ///< of the batch's examples that this rank has
     Profile* profile = nullptr;
@@ -19,7 +26,8 @@ struct Controls {
 struct Outcome {
     double loss = 0;  ///< from before the update
     std::optional<double> loss_scale;
-    bool skipped = false;  ///< because a gradient overflowed
+    bool skipped = false;           ///< because a gradient overflowed
+    GradientSize<double> gradient;  ///< zeros, unless the step clips
 };
 
 /// What the optimizer remembers outside the arena.
@@ -75,6 +83,7 @@ private:
     Tensor loss_;
     Tensor number_{DType::F64, {}};
     Tensor applied_{DType::Bool, {}};
+    Tensor gradient_size_{DType::F64, {3}};
     Tensor random_key_{DType::I64, {2}};
 };
 

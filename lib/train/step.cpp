@@ -30,7 +30,7 @@ Values gradients_for(const StepRecipe& recipe, const Backward& backward) {
     std::unordered_map<Value, Value> found;
     for (const auto& [parameter, gradient] : backward.parameters) found.emplace(parameter, gradient);
     Values gradients;
-    for (const auto& [parameter, decays] : recipe.trained)
+    for (const auto& [parameter, decays, is_head] : recipe.trained)
         gradients.push_back(found.contains(parameter) ? found.at(parameter) : zeros_like(parameter));
     return gradients;
 }
@@ -73,12 +73,19 @@ void join_ranks(const StepRecipe& recipe, Exchanges& exchanges, std::span<Traine
 
 void add_update(const StepRecipe& recipe, const Values& gradients, Value allowed, Computation& step) {
     Graph& graph = gradients.front().graph();
-    const OptimizerClock clock{number_input(graph, step_port), number_input(graph, learning_rate_port),
-                               recipe.loss_scale, allowed};
-    step.inputs.insert(step.inputs.end(), {clock.step, clock.learning_rate});
+    const auto number = [&](std::string_view port, bool is_needed = true) {
+        return is_needed ? step.inputs.emplace_back(number_input(graph, port)) : Value();
+    };
+    const OptimizerClock clock{
+        number(step_port),
+        number(learning_rate_port),
+        number(head_learning_rate_port, std::ranges::any_of(recipe.trained, &StepRecipe::Trained::is_head)),
+        number(clip_norm_port, recipe.optimizer.clip_norm.has_value()),
+        recipe.loss_scale,
+        allowed};
     std::vector<Trainee> trainees;
-    for (const auto& [parameter, decays] : recipe.trained)
-        trainees.push_back({label_of(parameter), parameter, gradients[trainees.size()], decays});
+    for (const auto& [parameter, decays, is_head] : recipe.trained)
+        trainees.push_back({label_of(parameter), parameter, gradients[trainees.size()], decays, is_head});
 
     Exchanges exchanges(graph, recipe.parallel);
     if (recipe.parallel.ranks > 1) join_ranks(recipe, exchanges, trainees, step);
@@ -96,6 +103,12 @@ void add_update(const StepRecipe& recipe, const Values& gradients, Value allowed
                                                : moved.weights[i]});
     }
     if (recipe.loss_scale) step.outputs.push_back({std::string(applied_port), moved.applied});
+    if (const auto& [norm, body, head] = moved.gradient; norm) {
+        const OriginScope origin(graph, {"clipping", Phase::Update});
+        const auto row = [](Value x) { return reshape(x, {1}); };
+        step.outputs.push_back(
+            {std::string(gradient_size_port), concat({row(norm), row(body), row(head)}, 0)});
+    }
 }
 
 /// The predicted and the actual class of each term, where the head has few enough to tell apart.
@@ -167,7 +180,7 @@ Computation updating_step(const StepRecipe& recipe) {
     Computation step{.state = recipe.statistics};
     if (recipe.loss_scale) step.inputs.push_back(recipe.loss_scale);
     Values gradients;
-    for (const auto& [parameter, decays] : recipe.trained) {
+    for (const auto& [parameter, decays, is_head] : recipe.trained) {
         step.state.push_back(parameter);
         gradients.push_back(recipe.accumulates ? accumulator_of(parameter) : zeros_like(parameter));
     }

@@ -9,12 +9,17 @@ namespace ortrain {
 /// float64 scalar inputs, beside the data. A step has those that it needs.
 constexpr std::string_view step_port = "ortrain.step";
 constexpr std::string_view learning_rate_port = "ortrain.learning_rate";
+constexpr std::string_view head_learning_rate_port = "ortrain.head_learning_rate";
+constexpr std::string_view clip_norm_port = "ortrain.clip_norm";
 constexpr std::string_view loss_scale_port = "ortrain.loss_scale";
 constexpr std::string_view share_port = "ortrain.share";  ///< of the batch's examples that this rank has
 
 /// The loss from before the update and, under a loss scale, a bool that says whether there was one.
 constexpr std::string_view loss_port = "loss";
 constexpr std::string_view applied_port = "ortrain.applied";
+
+/// The members of GradientSize in a row, from a step that clips.
+constexpr std::string_view gradient_size_port = "ortrain.gradient_size";
 
 /// What belongs to one head: "sum", "count" and the other LossTerms, "total", "prediction" and so on.
 std::string head_port(size_t head, std::string_view what);
@@ -27,6 +32,7 @@ struct StepRecipe {
     struct Trained {
         Value parameter;
         bool decays = true;
+        bool is_head = false;  ///< of a new head, which has its own rate
     };
 
     Optimizer optimizer;

@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "base/files.h"
+#include "onnx/edits.h"
 #include "ops/ops.h"
 #include "transform/fold.h"
 #include "transform/precision.h"
@@ -129,7 +130,12 @@ void Steps::choose_trained(const Objective& objective, const Backward& backward)
     };
     std::vector<Backward::Gradient> gradients = backward.parameters;
     std::ranges::stable_partition(gradients, decays);
-    for (const Backward::Gradient& each : gradients) recipe_.trained.push_back({each.source, decays(each)});
+    const NewHead* head = task_.model.new_head();
+    for (const Backward::Gradient& each : gradients) {
+        const std::string& name = label_of(each.source);
+        recipe_.trained.push_back(
+            {each.source, decays(each), head && (name == head->weight || name == head->bias)});
+    }
 
     recipe_.readiness.resize(gradients.size());
     std::iota(recipe_.readiness.begin(), recipe_.readiness.end(), 0);
@@ -212,7 +218,7 @@ void Steps::lay_out_state() {
     const auto list = [&](Value value) {
         if (listed.insert(value).second) state_.push_back(value);
     };
-    for (const auto& [parameter, decays] : recipe_.trained) list(parameter);
+    for (const auto& [parameter, decays, is_head] : recipe_.trained) list(parameter);
     for (const Step& step : steps_) std::ranges::for_each(step.computation.state, list);
     std::ranges::stable_sort(state_, {}, [&](Value value) {
         const std::string_view label = label_of(value);

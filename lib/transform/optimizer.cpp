@@ -32,10 +32,19 @@ Value sum_of_products(Value a, Value b) {
     return cast(sum_all(cast(a, working_type(a)) * cast(b, working_type(a))), DType::F64);
 }
 
-Value squared_norm(Value gradient) {
+/// The sum of g * f(g) over the elements g of a gradient.
+Value sum_over(Value gradient, Value (*f)(Value)) {
     const Node* rows = sparse_rows(gradient);
-    if (!rows) return sum_of_products(gradient, gradient);
-    return sum_of_products(flatten(rows->input(2), 0, rows->input(1).rank()), row_totals(*rows));
+    if (!rows) return sum_of_products(gradient, f(gradient));
+    return sum_of_products(flatten(rows->input(2), 0, rows->input(1).rank()), f(row_totals(*rows)));
+}
+
+Value squared_norm(Value gradient) {
+    return sum_over(gradient, [](Value g) { return g; });
+}
+
+Value one_norm(Value gradient) {
+    return sum_over(gradient, [](Value g) { return sign(g); });
 }
 
 /// Zero, or NaN if any element is not finite.
@@ -44,33 +53,46 @@ Value poison_in(Value gradient) {
     return cast(sum_all((rows ? rows->input(2) : gradient) * 0), DType::F64);
 }
 
-/// What all gradients decide together. Either may be no value.
+/// What all gradients decide together. Any may be no value.
 struct Verdict {
     Value factor;   ///< undoes the loss scale, and clips
     Value applies;  ///< false where one overflowed, or the clock forbids it
+    GradientSize<Value> size;
 };
 
-Verdict judge(const Optimizer& optimizer, const OptimizerClock& clock, std::span<const Trainee> trainees,
-              const SumOverRanks& sum_over_ranks) {
-    if (!optimizer.clip_norm && !clock.loss_scale) return {.applies = clock.allowed};
-    const OriginScope origin(clock.step.graph(),
-                             {optimizer.clip_norm ? "clipping" : "overflow", Phase::Update});
-    Value total = scalar(clock.step.graph(), DType::F64, 0);
-    Value of_shares;
-    for (const Trainee& trainee : trainees) {
-        const Value part = (optimizer.clip_norm ? squared_norm : poison_in)(trainee.gradient);
-        Value& sum = trainee.is_share ? of_shares : total;
-        sum = sum ? sum + part : part;
-    }
-    if (of_shares) total = total + sum_over_ranks({of_shares}).front();
+/// Adds up each of the scalars that `measure` gives for a trainee.
+Values sum_measures(std::span<const Trainee> trainees, const SumOverRanks& sum_over_ranks,
+                    const std::function<Values(const Trainee&)>& measure) {
+    const auto add = [](Values& totals, const Values& parts) {
+        totals.resize(parts.size());
+        for (size_t i = 0; i < parts.size(); ++i) totals[i] = totals[i] ? totals[i] + parts[i] : parts[i];
+    };
+    Values totals;
+    Values of_shares;
+    for (const Trainee& trainee : trainees) add(trainee.is_share ? of_shares : totals, measure(trainee));
+    if (!of_shares.empty()) add(totals, sum_over_ranks(of_shares));
+    return totals;
+}
 
+Verdict judge(const OptimizerClock& clock, std::span<const Trainee> trainees,
+              const SumOverRanks& sum_over_ranks) {
     Verdict verdict{.applies = clock.allowed};
-    if (clock.loss_scale) verdict = {1 / clock.loss_scale, equal(total * 0, 0)};
-    if (optimizer.clip_norm) {
-        const Value norm = verdict.factor ? sqrt(total) * verdict.factor : sqrt(total);
-        const Value clip = min(*optimizer.clip_norm / (norm + 1e-6), 1);
-        verdict.factor = verdict.factor ? verdict.factor * clip : clip;
-    }
+    if (!clock.clip_norm && !clock.loss_scale) return verdict;
+    Graph& graph = clock.step.graph();
+    const OriginScope origin(graph, {clock.clip_norm ? "clipping" : "overflow", Phase::Update});
+    const Values totals = sum_measures(trainees, sum_over_ranks, [&](const Trainee& trainee) -> Values {
+        if (!clock.clip_norm) return {poison_in(trainee.gradient)};
+        const Value slope = one_norm(trainee.gradient);
+        const Value zero = scalar(graph, DType::F64, 0);
+        return {squared_norm(trainee.gradient), trainee.is_head ? zero : slope,
+                trainee.is_head ? slope : zero};
+    });
+
+    if (clock.loss_scale) verdict = {1 / clock.loss_scale, equal(totals[0] * 0, 0)};
+    if (!clock.clip_norm) return verdict;
+    const auto unscaled = [&](Value x) { return clock.loss_scale ? x * (1 / clock.loss_scale) : x; };
+    verdict.size = {unscaled(sqrt(totals[0])), unscaled(totals[1]), unscaled(totals[2])};
+    verdict.factor = unscaled(min(clock.clip_norm / (verdict.size.norm + 1e-6), 1));
     return verdict;
 }
 
@@ -97,7 +119,7 @@ public:
         change_ = kind == OptimizerKind::Sgd ? sgd(gradient) : adam(gradient);
         if (decay != 0 && kind == OptimizerKind::Lamb) change_ = change_ + decay * weights_;
         if (decay != 0 && kind == OptimizerKind::AdamW)
-            weights_ = weights_ * shared([&] { return 1 - clock.learning_rate * decay; });
+            weights_ = weights_ * shared([&] { return 1 - learning_rate() * decay; });
     }
 
     /// For LAMB: those of the weights and of their change.
@@ -109,7 +131,7 @@ public:
     void trust(Value weights_squared, Value change_squared) {
         const Value ratio =
             where((weights_squared > 0) & (change_squared > 0), sqrt(weights_squared / change_squared), 1);
-        change_ = change_ * cast(clock_.learning_rate * ratio, dtype_);
+        change_ = change_ * cast(learning_rate() * ratio, dtype_);
     }
 
     Value weights() const {
@@ -122,6 +144,10 @@ public:
 private:
     static Value plus(Value x, Value perhaps) { return perhaps ? x + perhaps : x; }
 
+    Value learning_rate() const {
+        return trainee_.is_head ? clock_.head_learning_rate : clock_.learning_rate;
+    }
+
     Value read(Value whole) const { return rows_ ? gather(whole, rows_, 0) : whole; }
 
     Value if_applied(Value after, Value before) const {
@@ -133,7 +159,7 @@ private:
             const Value velocity = running_sum("momentum", momentum, gradient);
             gradient = optimizer_.nesterov ? plus(momentum * velocity, gradient) : velocity;
         }
-        return gradient ? gradient * shared([&] { return clock_.learning_rate; }) : gradient;
+        return gradient ? gradient * shared([&] { return learning_rate(); }) : gradient;
     }
 
     Value adam(Value gradient) {
@@ -145,9 +171,8 @@ private:
         // Multiplying through by the second bias correction moves it out of the pass.
         const auto root = [&] { return sqrt(1 - pow(beta2, clock_.step)); };
         const bool is_lamb = optimizer_.kind == OptimizerKind::Lamb;
-        const Value rate = shared([&] {
-            return (is_lamb ? root() : clock_.learning_rate * root()) / (1 - pow(beta1, clock_.step));
-        });
+        const Value rate = shared(
+            [&] { return (is_lamb ? root() : learning_rate() * root()) / (1 - pow(beta1, clock_.step)); });
         const Value epsilon =
             shared([&] { return optimizer_.epsilon.value_or(is_lamb ? 1e-6 : 1e-8) * root(); });
         return rate * mean / (sqrt(mean_square) + epsilon);
@@ -244,8 +269,8 @@ void Optimizer::check() const {
 
 OptimizerStep optimize(const Optimizer& optimizer, const OptimizerClock& clock,
                        std::span<const Trainee> trainees, const SumOverRanks& sum_over_ranks) {
-    const Verdict verdict = judge(optimizer, clock, trainees, sum_over_ranks);
-    OptimizerStep all{.applied = verdict.applies};
+    const Verdict verdict = judge(clock, trainees, sum_over_ranks);
+    OptimizerStep all{.applied = verdict.applies, .gradient = verdict.size};
     std::vector<WeightStep> awaiting_norms;
     for (const Trainee& trainee : trainees) {
         const OriginScope origin = origin_of(trainee);

@@ -40,8 +40,10 @@ struct Optimizer {
 struct OptimizerClock {
     Value step;  ///< from 1
     Value learning_rate;
-    Value loss_scale;  ///< that the gradients carry, or no value
-    Value allowed;     ///< a bool without which nothing changes, or no value
+    Value head_learning_rate;  ///< for the trainees of a new head
+    Value clip_norm;           ///< where the optimizer clips
+    Value loss_scale;          ///< that the gradients carry, or no value
+    Value allowed;             ///< a bool without which nothing changes, or no value
 };
 
 /// A weight as the optimizer sees it: whole, or this rank's share of it.
@@ -50,16 +52,28 @@ struct Trainee {
     Value weights;
     Value gradient;
     bool decays = true;
+    bool is_head = false;
     bool is_share = false;
 };
 
 /// Adds up scalars that each rank computed from its shares.
 using SumOverRanks = std::function<Values(const Values&)>;
 
+/// The size of the gradients before clipping, without the loss scale.
+template <class Number>
+struct GradientSize {
+    Number norm{};  ///< of all together
+
+    /// The 1-norms, which say how fast the loss falls when every element moves downhill at the same pace.
+    Number body_slope{};
+    Number head_slope{};
+};
+
 struct OptimizerStep {
     Values weights;                          ///< for each trainee
     std::vector<Computation::Update> state;  ///< of each op::State, which is labelled <trainee>.<role>
     Value applied;                           ///< a bool that is false where nothing changed, or no value
+    GradientSize<Value> gradient;            ///< no values, unless the optimizer clips
 };
 
 OptimizerStep optimize(const Optimizer& optimizer, const OptimizerClock& clock,

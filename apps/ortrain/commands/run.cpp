@@ -29,13 +29,33 @@ void print_report(const RunReport& report) {
                                  report.stopped_early ? "stopped early; " : "",
                                  with_commas(*report.best_step)));
     }
-    if (report.interrupted)
-        print_result(fmt::format("interrupted, and saved step {}; --resume goes on from there",
-                                 with_commas(report.last.step)));
+    if (report.evaluation_before && report.evaluation)
+        print_result("before training: " + format_evaluation(*report.evaluation_before));
     if (report.evaluation) print_result("validation " + format_evaluation(*report.evaluation));
     if (!report.output.empty()) print_result("wrote " + report.output.string());
     print_result(fmt::format("peak memory: {} planned, {} measured", format_bytes(report.planned_bytes),
                              report.measured_bytes ? format_bytes(*report.measured_bytes) : "not"));
+}
+
+/// As a shell takes it.
+std::string shell_word(const std::string& text) {
+    const auto is_plain = [](unsigned char c) {
+        return std::isalnum(c) != 0 || std::string_view("./_-").find(c) != std::string_view::npos;
+    };
+    if (std::ranges::all_of(text, is_plain)) return text;
+    std::string word = "'";
+    for (const char c : text) word += c == '\'' ? std::string(R"('\'')") : std::string(1, c);
+    return word + "'";
+}
+
+std::string how_to_go_on(const RunReport& report, const LoopOptions& loop) {
+    if (report.checkpoint.empty()) return "interrupted, with nothing to save";
+    const std::string folder = shell_word(report.checkpoint.string());
+    return fmt::format("interrupted, and saved step {}; to go on from there, repeat the command{}",
+                       with_commas(report.last.step),
+                       loop.resume               ? ""
+                       : loop.checkpoint.empty() ? " with --checkpoint " + folder + " --resume"
+                                                 : " with --resume");
 }
 
 void check_paths(const RunOptions& options, const Job& job) {
@@ -65,13 +85,15 @@ void run(RunOptions options) {
     LoopOptions& loop = options.loop;
     if (options.profile || !options.trace.empty()) loop.profile = &profile.emplace();
     if (!options.trace.empty()) const AtomicFile trial(options.trace);
-    if (!loop.checkpoint.empty()) loop.interrupt = &catch_interrupts();
+    loop.recipe.clip_norm = options.job.optimizer.clip_norm;
+    loop.interrupt = &catch_interrupts();
 
     const RunReport report = train(job, loop, progress, log, world());
     if (profile && profile->steps() > 0) {
         if (!options.trace.empty()) profile->write_trace(options.trace);
         if (options.profile) print_note(format_profile(*profile, job.steps().provider()->measure_peaks()));
     }
+    if (report.interrupted) print_note(how_to_go_on(report, loop));
     options.json ? print_result(run_json(report)) : print_report(report);
     if (report.interrupted) throw Interrupted{*loop.interrupt != 0 ? loop.interrupt->load() : SIGTERM};
 }

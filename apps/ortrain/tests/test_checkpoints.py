@@ -33,10 +33,10 @@ def start(binary, folder, *flags):
 @pytest.mark.parametrize(
     "flags",
     [
-        "",
-        "--optimizer sgd --momentum 0.9 --accumulate 2",
-        "--optimizer lamb --freeze table",
-        "--precision fp16 --loss-weight 300",
+        "--schedule constant --warmup 3",
+        "--optimizer sgd --momentum 0.9 --accumulate 2 --lr 0.001",
+        "--optimizer lamb --freeze table --lr 0.001",
+        "--precision fp16 --loss-weight 300 --lr 0.001",
         "--val-split 0.3 --keep-best loss --lr 0.01",
     ],
 )
@@ -77,7 +77,7 @@ def test_a_signal_saves_first_and_a_second_run_keeps_out(number, binary, ortrain
         wait_for_steps(tmp_path / "m.jsonl", 3, process)
         assert "another run is using saved" in ortrain(*JOB, *SAVING, status=2).stderr
         process.send_signal(number)
-        assert "--resume goes on" in process.communicate(timeout=60)[0]
+        assert "repeat the command" in process.communicate(timeout=60)[1]
     finally:
         process.kill()
     assert process.returncode == 128 + number

@@ -1,0 +1,198 @@
+#include "train/recipe.h"
+
+#include <fmt/ranges.h>
+
+#include <cmath>
+#include <cstdlib>
+
+#include "ops/sources.h"
+#include "train/pretrained.h"
+
+namespace ortrain {
+namespace {
+
+/// To two digits, so that the printed flag is the number itself.
+double rounded(double number) { return std::strtod(fmt::format("{:.1e}", number).c_str(), nullptr); }
+
+std::string format_warmup(const Schedule::Warmup& warmup) {
+    return warmup.share > 0 ? fmt::format("{:g}%", 100 * warmup.share) : std::to_string(warmup.steps);
+}
+
+std::string_view name_of(Decay decay) { return decay_names[static_cast<size_t>(decay)]; }
+
+/// The number that a fact begins with. Nothing where it is absent, or "none".
+std::optional<double> number_in(const Facts& facts, const std::string& key) {
+    const auto fact = facts.find(key);
+    if (fact == facts.end()) return std::nullopt;
+    char* end = nullptr;
+    const double number = std::strtod(fact->second.c_str(), &end);
+    return end != fact->second.c_str() && number >= 0 && number < 1e18 ? std::optional(number) : std::nullopt;
+}
+
+/// The constants of a kind of weights, fitted to sweeps over real jobs.
+struct Tolerance {
+    double of_mean;         ///< times the geometric mean of the two scales
+    double of_magnitude;    ///< without a probe, and a few times that at most with one
+    bool may_grow = false;  ///< far beyond its magnitude, to reach labels in large units
+};
+
+constexpr Tolerance pretrained_body{0.03, 0.0015};
+constexpr Tolerance renormalized_body{0.15, 0.01};  // batch norm undoes the drift of each layer
+constexpr Tolerance fresh_body{0.4, 0.06, true};
+constexpr Tolerance adapters{0.2, 0.04};
+constexpr Tolerance new_head{0.25, 0.15, true};
+constexpr Tolerance lone_head{0.7, 0.5, true};  // a convex problem, with no features to spoil
+
+/// Adam moves every element by about the rate, which has two natural scales. One is the size of the elements.
+/// The other is the loss over the gradient's 1-norm: the rate at which, to first order, one step would remove
+/// the whole loss, as in Polyak's step size.
+double adam_rate(const Evidence& evidence, const Tolerance& tolerance, double magnitude, double slope) {
+    const double by_magnitude = tolerance.of_magnitude * magnitude;
+    const double polyak = evidence.probe ? evidence.probe->loss / slope : 0;
+    if (!std::isnormal(polyak) || polyak < 0) return by_magnitude;
+    const double rate = tolerance.of_mean * std::sqrt(magnitude * polyak);
+    if (evidence.loss_is_in_nats) return std::min({rate, 4 * by_magnitude, 10 * polyak});
+    // A regression's loss says how far the model is off, be that very far or hardly at all.
+    return std::min({rate, (tolerance.may_grow ? 100 : 4) * by_magnitude,
+                     (evidence.normalizes_batches ? 10 : 0.4) * polyak});
+}
+
+/// Polyak's step along the clipped gradient, less what momentum adds to it.
+double sgd_rate(const Evidence& evidence, double clip_norm) {
+    const bool is_pretrained = evidence.body && evidence.body->is_pretrained;
+    double rate = is_pretrained ? 0.02 : 0.1;
+    if (const auto& probe = evidence.probe) {
+        const double norm = probe->gradient.norm;
+        const double polyak = probe->loss / (norm * std::min(norm, clip_norm));
+        if (polyak > 0) rate = std::min((is_pretrained ? 0.3 : 0.5) * polyak, 10 * rate);
+    }
+    return rate * std::sqrt(1 - std::min(evidence.optimizer.momentum.value_or(0), 0.99));
+}
+
+const Tolerance& tolerance_of_body(const Evidence& evidence) {
+    if (!evidence.body->is_pretrained) return evidence.has_adapters ? adapters : fresh_body;
+    return evidence.normalizes_batches ? renormalized_body : pretrained_body;
+}
+
+bool is_in_nats(const Head& head) {
+    return head.kind && head.weight == 1 && (has_classes(*head.kind) || head.kind == LossKind::BceLogits);
+}
+
+/// A longer run has the time for smaller steps, and gathers more noise from large ones.
+double length_factor(int64_t steps) { return std::pow(std::clamp(steps / 100.0, 1.0, 1000.0), -0.25); }
+
+}  // namespace
+
+Recipe Recipe::overridden_by(const RecipeFlags& flags) const {
+    return {{flags.rate.value_or(schedule.peak), flags.warmup.value_or(schedule.warmup),
+             flags.decay.value_or(schedule.decay)},
+            flags.head_rate ? flags.head_rate : head_rate,
+            flags.clip_norm ? flags.clip_norm : clip_norm};
+}
+
+Rates Recipe::at(int64_t step, int64_t steps) const {
+    Schedule of_head = schedule;
+    of_head.peak = head_rate.value_or(schedule.peak);
+    return {schedule.at(step, steps), of_head.at(step, steps), clip_norm};
+}
+
+std::string Recipe::as_flags() const {
+    std::string flags = fmt::format("--lr {}", schedule.peak);
+    if (head_rate) flags += fmt::format(" --head-lr {}", *head_rate);
+    flags +=
+        fmt::format(" --warmup {} --schedule {}", format_warmup(schedule.warmup), name_of(schedule.decay));
+    return clip_norm ? fmt::format("{} --clip-norm {}", flags, *clip_norm) : flags;
+}
+
+Facts Recipe::as_facts(int64_t steps) const {
+    return {{"--lr", fmt::format("{}", schedule.peak)},
+            {"--head-lr", as_fact(head_rate)},
+            {"--warmup", format_warmup(schedule.warmup)},
+            {"--schedule", schedule.decay == Decay::Constant
+                               ? "constant"
+                               : fmt::format("{} over {} steps", name_of(schedule.decay), steps)},
+            {"--clip-norm", as_fact(clip_norm)}};
+}
+
+std::optional<Recipe> Recipe::from_facts(const Facts& tuning) {
+    const std::optional<double> rate = number_in(tuning, "--lr");
+    const std::optional<double> warmup = number_in(tuning, "--warmup");
+    if (!rate || !warmup || !tuning.contains("--schedule")) return std::nullopt;
+    Recipe recipe{{*rate}, number_in(tuning, "--head-lr"), number_in(tuning, "--clip-norm")};
+    recipe.schedule.warmup = tuning.at("--warmup").ends_with('%')
+                                 ? Schedule::Warmup{.share = *warmup / 100}
+                                 : Schedule::Warmup{.steps = std::llround(*warmup)};
+    for (const Decay decay : {Decay::Linear, Decay::Cosine}) {
+        if (tuning.at("--schedule").starts_with(name_of(decay))) recipe.schedule.decay = decay;
+    }
+    return recipe;
+}
+
+Evidence evidence_of(const Job& job, int64_t step_count) {
+    constexpr double usual_magnitude = 0.05;
+    const Steps& steps = job.steps();
+    const Task& task = job.task();
+    const std::vector<Head>& heads = job.main_step().heads;
+    std::set<std::string> body;
+    std::set<std::string> head;
+    for (const StepRecipe::Trained& each : steps.recipe().trained)
+        (each.is_head ? head : body).insert(label_of(each.parameter));
+    const auto group = [&](const std::set<std::string>& names,
+                           bool pretrained) -> std::optional<Evidence::Group> {
+        if (names.empty()) return std::nullopt;
+        return {{pretrained, typical_magnitude(task.model, names).value_or(usual_magnitude)}};
+    };
+    const bool has_adapters = !task.model.adapters().empty();
+    return {.body = group(body, !has_adapters && is_pretrained(task)),
+            .head = group(head, false),
+            .has_adapters = has_adapters,
+            .normalizes_batches = !steps.recipe().statistics.empty(),
+            .loss_is_in_nats = std::ranges::all_of(heads, is_in_nats),
+            .predicts_tokens = heads.front().kind == LossKind::CausalLm,
+            .steps = step_count,
+            .batch_size = job.training()->examples.batch.examples,
+            .optimizer = steps.recipe().optimizer};
+}
+
+Recipe choose_recipe(const Evidence& evidence) {
+    const Outcome probe = evidence.probe.value_or(Outcome());
+    Recipe recipe{{.warmup = {.share = 0.1}, .decay = Decay::Linear}, {}, usual_clip_norm};
+    // A regression's gradient is in the labels' units. Clipping every batch would mute the large labels.
+    if (!evidence.loss_is_in_nats) recipe.clip_norm = rounded(std::max(usual_clip_norm, probe.gradient.norm));
+
+    const OptimizerKind kind = evidence.optimizer.kind;
+    const auto rate_of = [&](const Evidence::Group& group, const Tolerance& tolerance, double slope) {
+        double rate = kind == OptimizerKind::Sgd ? sgd_rate(evidence, *recipe.clip_norm)
+                                                 : adam_rate(evidence, tolerance, group.magnitude, slope);
+        // LAMB moves each tensor by that share of its size, where Adam's steps average a third of the rate.
+        if (kind == OptimizerKind::Lamb) rate = std::min(rate / (3 * group.magnitude), 0.05);
+        return rounded(rate * length_factor(evidence.steps));
+    };
+    if (evidence.head)
+        recipe.schedule.peak =
+            rate_of(*evidence.head, evidence.body ? new_head : lone_head, probe.gradient.head_slope);
+    if (!evidence.body) return recipe;
+    const double body_rate = rate_of(*evidence.body, tolerance_of_body(evidence), probe.gradient.body_slope);
+    if (evidence.head && recipe.schedule.peak > body_rate) recipe.head_rate = recipe.schedule.peak;
+    recipe.schedule.peak = body_rate;
+    return recipe;
+}
+
+std::string describe(const Evidence& evidence) {
+    Names parts;
+    if (evidence.body) {
+        parts.emplace_back(evidence.has_adapters          ? "adapters"
+                           : evidence.body->is_pretrained ? "pretrained weights"
+                                                          : "fresh weights");
+    }
+    if (evidence.head) parts.emplace_back("a new head");
+    return fmt::format("{} and {}", fmt::join(parts, ", "), counted(evidence.steps, "step"));
+}
+
+Recipe backed_off(Recipe recipe) {
+    recipe.schedule.peak = rounded(recipe.schedule.peak / 4);
+    if (recipe.head_rate) recipe.head_rate = rounded(*recipe.head_rate / 4);
+    return recipe;
+}
+
+}  // namespace ortrain
