@@ -23,6 +23,8 @@ find_package(CLI11 REQUIRED)
 find_package(flatbuffers REQUIRED)
 find_package(fmt REQUIRED)
 find_package(hwy REQUIRED)
+set(Iconv_IS_BUILT_IN OFF)  # glibc's would load each encoding from the user's system
+find_package(Iconv REQUIRED)
 find_package(libjpeg-turbo 3 REQUIRED)
 find_package(libzip REQUIRED)
 find_package(nlohmann_json REQUIRED)
@@ -86,7 +88,8 @@ if(ORTRAIN_CUDA)
 endif()
 ortrain_folder(lib/runtime USES ortrain_memory PRIVATELY ortrain_reference ortrain_cpu TESTS_USE ortrain_autodiff)
 ortrain_folder(lib/transform COLD USES ortrain_autodiff ortrain_runtime)
-ortrain_folder(lib/text USES ortrain_base PRIVATELY nlohmann_json::nlohmann_json PCRE2::8BIT utf8proc::utf8proc)
+ortrain_folder(lib/text USES ortrain_base
+               PRIVATELY Iconv::Iconv nlohmann_json::nlohmann_json PCRE2::8BIT utf8proc::utf8proc)
 # Reading a tokenizer.json takes far longer to optimise than to run.
 set_property(SOURCE lib/text/pipeline.cpp PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
 set_property(SOURCE lib/text/pipeline.cpp PROPERTY SKIP_PRECOMPILE_HEADERS ON)

@@ -2,6 +2,8 @@
 
 #include <ranges>
 
+#include "base/csv.h"
+#include "data/words.h"
 #include "flags/flags.h"
 
 namespace ortrain::cli {
@@ -38,7 +40,26 @@ ImageSize image_size(const std::string& text) {
     return {positive_integer(sides.front()), positive_integer(sides.back())};
 }
 
+/// A row of CSV, so that a name in double quotes may hold a comma.
+std::vector<std::string> class_list(const std::string& text) {
+    CsvReader row(text, {});
+    Dictionary names;
+    for (const std::string_view name : row.next() ? row.fields() : std::span<const std::string_view>()) {
+        if (name.empty() || names.find(name))
+            throw bad_input("{} has an empty name, or one twice; name each class once", shown(text));
+        names.add(name);
+    }
+    if (names.size() < 2)
+        throw bad_input("{} is not two or more names with commas between, such as cat,dog", shown(text));
+    return names.words();
+}
+
 }  // namespace
+
+Flag encoding_flag(std::string& target) {
+    return single("--encoding", "NAME", "Of text that is not Unicode, such as windows-1252", target,
+                  any_text);
+}
 
 Flag augment_flag(Augmentation& target) {
     return {Flag::Kind::Repeated, "--augment", "crop,flip",
@@ -54,11 +75,15 @@ Flag augment_flag(Augmentation& target) {
 
 // clang-format off
 void add_format_flags(Command& command, DataOptions& options) {
+    command.add_section("Data", {
+        single("--classes", "A,B,...", "In the order of the model's outputs. Default: the model's own, or sorted",
+               options.classes, class_list),
+        encoding_flag(options.encoding),
+    });
     command.add_section("Pictures", {
         single("--normalize", "HOW", "imagenet, or MEAN:DEVIATION. Default: none, pixels from 0 to 1",
                options.normalization, normalization),
         single("--image-size", "HxW", "Where the model leaves it open", options.image_size, image_size),
-        
     });
     command.add_section("Tables", {
         repeated("--label-column", "NAME", "Default: label, labels, target, class or y",
@@ -73,7 +98,8 @@ void add_format_flags(Command& command, DataOptions& options) {
         toggle("--no-standardize", "Feed the features as they are", options.raw_features),
     });
     command.add_section("Text", {
-        single("--tokenizer", "FILE", "The model's tokenizer.json", options.tokenizer, any_text),
+        single("--tokenizer", "FILE", "Default: the tokenizer.json beside the model", options.tokenizer, any_text),
+        single("--end-token", "TOKEN", "That ends a text. Default: as the model's files say", options.end_token, any_text),
         repeated("--text-column", "NAME", "Twice for a pair. Default: text, or a name like it", options.text_columns, any_text),
         single("--prompt-column", "NAME", "Default: prompt, or a name like it", options.prompt_column, any_text),
         single("--response-column", "NAME", "Default: response, or a name like it", options.response_column, any_text),

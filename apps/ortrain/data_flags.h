@@ -9,5 +9,6 @@ namespace ortrain::cli {
 void add_format_flags(Command& command, DataOptions& options);
 
 Flag augment_flag(Augmentation& target);
+Flag encoding_flag(std::string& target);
 
 }  // namespace ortrain::cli

@@ -31,8 +31,11 @@ void CsvReader::read_record() {
     fields_.clear();
     rewritten_.clear();
     do {
+        const std::string_view start = rest_;
         while (skip(' ')) continue;
-        fields_.push_back(dialect_.quotes && skip('"') ? quoted_field() : plain_field());
+        const bool quoted = dialect_.quotes && skip('"');
+        if (!quoted && dialect_.keeps_spaces) rest_ = start;
+        fields_.push_back(quoted ? quoted_field() : plain_field());
     } while (skip(dialect_.separator));
     const bool returned = skip('\r');
     if (!skip('\n') && !returned && !rest_.empty()) {
@@ -50,8 +53,8 @@ std::string_view CsvReader::plain_field() {
         ++size;
     std::string_view field = rest_.substr(0, size);
     rest_.remove_prefix(size);
-    while (field.ends_with(' ') || field.ends_with('\t')) field.remove_suffix(1);
-    return field;
+    const std::string_view bare = field.substr(0, field.find_last_not_of(" \t") + 1);
+    return dialect_.keeps_spaces && !bare.empty() ? field : bare;
 }
 
 std::string_view CsvReader::quoted_field() {

@@ -15,7 +15,8 @@ class CsvReader {
 public:
     struct Dialect {
         char separator = ',';
-        bool quotes = true;  ///< or a quote is a letter like any other
+        bool quotes = true;         ///< or a quote is a letter like any other
+        bool keeps_spaces = false;  ///< around a field that has no quotes
     };
 
     CsvReader(std::string_view text, Dialect dialect) : rest_(text), dialect_(dialect) {}

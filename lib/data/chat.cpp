@@ -17,13 +17,13 @@ std::string ChatTemplate::pattern() const {
                        after_content, after_message);
 }
 
-void ChatTemplate::add_message(std::string_view role, std::string_view content,
+void ChatTemplate::add_message(std::string_view role, std::string_view content, bool learnt,
                                std::vector<Passage>& passages) const {
     if (passages.empty()) passages.emplace_back();
     passages.back().text += fmt::format("{}{}{}", before_role, role, after_role);
     std::string said = fmt::format("{}{}{}", before_content, content, after_content);
     if (role == "assistant") {
-        passages.push_back({std::move(said), true, after_content.empty()});
+        passages.push_back({std::move(said), learnt, after_content.empty()});
         passages.emplace_back();
     } else {
         passages.back().text += said;

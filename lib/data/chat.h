@@ -4,7 +4,7 @@
 
 namespace ortrain {
 
-/// A stretch of an example's text, which is tokenised by itself.
+/// A stretch of an example's text.
 struct Passage {
     std::string text;
     bool scored = false;  ///< whether a language model's loss counts its tokens
@@ -25,7 +25,9 @@ struct ChatTemplate {
     /// One message, with {role} and {content} in it.
     std::string pattern() const;
 
-    void add_message(std::string_view role, std::string_view content, std::vector<Passage>& passages) const;
+    /// What the assistant says is scored, unless it is not to be `learnt`.
+    void add_message(std::string_view role, std::string_view content, bool learnt,
+                     std::vector<Passage>& passages) const;
 };
 
 }  // namespace ortrain

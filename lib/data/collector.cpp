@@ -2,42 +2,30 @@
 
 #include <utility>
 
-#include "base/files.h"
+#include "data/tokenizer_files.h"
 
 namespace ortrain {
 namespace {
 
 constexpr int64_t default_length = 512;
 
-Tokenizer open_tokenizer(Reading& reading) {
-    std::optional<Preprocessing::Text>& text = reading.settled.text;
-    if (!text) text.emplace();
-    const std::filesystem::path& path = reading.options.tokenizer;
-    if (!path.empty()) {
-        std::error_code ignored;
-        const MappedFile file(is_directory(path, ignored) ? path / "tokenizer.json" : path);
-        text->tokenizer = file.text();
-    }
-    // Its parsed JSON and then its tables, as measured for vocabularies of 30,000 to 50,000 tokens.
-    reading.contents.loading_bytes += 20 * std::ssize(text->tokenizer);
-    try {
-        return Tokenizer::parse(text->tokenizer);
-    } catch (const Error& error) {
-        throw error.within(path.empty() ? "the model's tokenizer" : "--tokenizer " + path.string());
-    }
+int64_t choose_max_length(std::optional<int64_t> fixed, const Reading& reading) {
+    const std::optional<int64_t> given = reading.options.max_length;
+    const int64_t trained = reading.settled.text->max_length;
+    const int64_t wanted =
+        given ? *given
+        : trained > 0
+            ? trained
+            : fixed.value_or(std::min(default_length, stated_token_limit(reading).value_or(default_length)));
+    const int64_t limit = fixed ? *fixed : reading.needs.token_limit(wanted);
+    if (limit == 0 || wanted <= limit) return wanted;
+    if (given)
+        throw bad_input("--max-length is {}, but the model takes {} tokens at most; lower it", *given, limit);
+    return limit;
 }
 
-int64_t choose_max_length(std::optional<int64_t> fixed, const Reading& reading) {
-    const int64_t limit = fixed.value_or(reading.needs.longest > 0 ? reading.needs.longest
-                                                                   : std::numeric_limits<int32_t>::max());
-    if (const std::optional<int64_t> given = reading.options.max_length) {
-        if (*given > limit)
-            throw bad_input("--max-length is {}, but the model takes {} tokens at most; lower it", *given,
-                            limit);
-        return *given;
-    }
-    const int64_t trained = reading.settled.text->max_length;
-    return std::min(trained > 0 ? trained : fixed.value_or(default_length), limit);
+bool starts_with(const Tokenizer::Ids& ids, const Tokenizer::Ids& start) {
+    return std::ranges::mismatch(ids, start).in2 == start.end();
 }
 
 }  // namespace
@@ -49,11 +37,12 @@ Collector::Collector(Form form, Reading& reading)
       tokenizer_(open_tokenizer(reading)),
       most_(choose_max_length(fixed_, reading)),
       opening_(tokenizer_.opening()),
-      end_(tokenizer_.end_id()) {
+      end_(reading.settled.text->end_id) {
     if (form != Form::Framed && most_ < 2)
         throw bad_input("a language model needs 2 tokens or more; raise --max-length");
     if (form != Form::Framed && !end_)
-        reading.warn("the tokenizer has no token that ends a text, so the model will not learn to stop");
+        reading.warn(
+            "no token is known to end a text, so the model will not learn to stop; --end-token names one");
 }
 
 void Collector::add(int64_t line, std::vector<Passage> passages, bool continues) {
@@ -78,8 +67,7 @@ void Collector::finish() {
     const std::optional<int64_t> length = settle_length();
     reading_.settled.text->max_length = most_;
     reading_.contents.loading_bytes += 16 * largest_wait_;
-    add_token_arrays(std::move(tokens_), tokenizer_.padding_id().value_or(end_.value_or(0)), length,
-                     reading_);
+    add_token_arrays(std::move(tokens_), *reading_.settled.text->padding_id, length, reading_);
 }
 
 void Collector::flush() {
@@ -105,14 +93,47 @@ void Collector::frame(Record& record) const {
     if (record.encoding.ids.empty()) throw bad_input("the text has no tokens; fill it in, or drop the row");
 }
 
+// The passages get the tokens of their joined text, as the model will when it serves. A token belongs to the
+// passage in which it ends, which is the first without which it would not be there.
+void Collector::append(std::span<const Passage> passages, bool continues,
+                       Tokenizer::Encoding& encoding) const {
+    auto& [ids, scored] = encoding;
+    std::string text;
+    for (const Passage& passage : passages) text += passage.text;
+    const size_t start = ids.size();
+    const Tokenizer::Ids joined = tokenizer_.encode(text, continues);
+    ids.insert(ids.end(), joined.begin(), joined.end());
+
+    size_t length = 0;
+    for (const Passage& passage : passages.first(passages.size() - 1)) {
+        if (std::ssize(scored) > most_ && passage.scored) {  // it is cut, and so is all that follows
+            scored.resize(ids.size(), 1);
+            return;
+        }
+        length += passage.text.size();
+        const Tokenizer::Ids so_far = tokenizer_.encode(std::string_view(text).substr(0, length), continues);
+        const size_t shared = std::ranges::mismatch(joined, so_far).in1 - joined.begin();
+        scored.resize(std::max(scored.size(), start + shared), passage.scored ? 1 : 0);
+    }
+    const Passage& last = passages.back();
+    if (last.ends && end_ && (joined.empty() || joined.back() != *end_)) ids.push_back(*end_);
+    scored.resize(ids.size(), last.scored ? 1 : 0);
+}
+
 void Collector::join(Record& record) const {
     auto& [ids, scored] = record.encoding;
-    if (!record.continues) ids = opening_;
-    scored.resize(ids.size(), form_ == Form::Packed ? 1 : 0);
-    for (const Passage& passage : record.passages) {
-        std::ranges::copy(tokenizer_.encode(passage.text), std::back_inserter(ids));
-        if (passage.ends && end_) ids.push_back(*end_);
-        scored.resize(ids.size(), passage.scored ? 1 : 0);
+    const bool apart = reading_.options.as_version_1;
+    const auto ends_run = [&](const Passage& passage) { return apart || (passage.ends && end_); };
+    for (std::span<const Passage> rest = record.passages; !rest.empty();) {
+        const std::span<const Passage> run(rest.begin(),
+                                           std::find_if(rest.begin(), rest.end() - 1, ends_run) + 1);
+        append(run, !apart && !ids.empty(), record.encoding);
+        rest = rest.subspan(run.size());
+    }
+    // A text that went through a chat template spells its own begin token.
+    if (!record.continues && (apart || !starts_with(ids, opening_))) {
+        ids.insert(ids.begin(), opening_.begin(), opening_.end());
+        scored.insert(scored.begin(), opening_.size(), form_ == Form::Packed ? 1 : 0);
     }
     if (form_ == Form::Packed) return;
     // Nothing comes before the first token to predict it, and what follows the last response teaches nothing.
@@ -150,6 +171,12 @@ std::optional<int64_t> Collector::settle_length() {
     if (!reading_.options.max_length && reading_.settled.text->max_length == 0) {
         most_ = 0;
         for (int64_t row = 0; row < tokens_.examples(); ++row) most_ = std::max(most_, tokens_.length(row));
+        if (reading_.use == DataUse::HeldOut && std::ssize(tokens_.ids) != most_ * tokens_.examples()) {
+            throw bad_input(
+                "the model takes no mask, so its answers depend on how far the texts are padded; give the "
+                "length that it was trained on with --max-length, such as --max-length {}",
+                most_);
+        }
         reading_.note("the model takes no mask, so every text is padded to {} tokens", most_);
     }
     return most_;

@@ -34,6 +34,7 @@ private:
 
     void flush();
     void frame(Record& record) const;
+    void append(std::span<const Passage> passages, bool continues, Tokenizer::Encoding& encoding) const;
     void join(Record& record) const;
     void keep(const Record& record);
     void cut_stream();

@@ -14,10 +14,25 @@ size_t width_of(const CsvRow& row) {
            row.fields.begin();
 }
 
+Dictionary folded_names(std::span<const std::string> names) {
+    Dictionary all;
+    for (const std::string& name : names) {
+        if (!name.empty()) all.add(folded(name));
+    }
+    return all;
+}
+
+/// What is known of the header before the file is read. The names are folded.
+struct Expectation {
+    Dictionary chosen;
+    Dictionary usual;
+    bool numbered;  ///< whether the training data had no header
+};
+
 /// The first rows of a file, as one dialect splits them.
 class Sample {
 public:
-    Sample(std::string_view text, CsvReader::Dialect dialect, const Dictionary& expected)
+    Sample(std::string_view text, CsvReader::Dialect dialect, const Expectation& expected)
         : dialect_(dialect), expected_(&expected) {
         constexpr size_t most = 50;
         try {
@@ -33,8 +48,15 @@ public:
     /// Higher for a likelier separator: one that sets an expected name apart, and splits many rows alike.
     std::pair<bool, int64_t> merit() const {
         const auto [width, rows] = usual([](const CsvRow& row) { return row.fields.size(); });
-        const auto is_header = [&](const CsvRow& row) { return row.fields.size() > 1 && is_expected(row); };
+        const auto is_header = [&](const CsvRow& row) {
+            return row.fields.size() > 1 && expected_names(row) > 0;
+        };
         return {std::ranges::any_of(rows_, is_header), width > 1 ? rows : 0};
+    }
+
+    /// Whether the first row is one expected name, as above a lone column of texts.
+    bool starts_with_lone_name() const {
+        return !rows_.empty() && rows_[0].fields.size() == 1 && expected_names(rows_[0]) > 0;
     }
 
     /// The header, or the first row of data if there is no header. Titles are narrower or mostly empty.
@@ -42,41 +64,88 @@ public:
         if (rows_.empty())
             throw fault_.value_or(bad_input("it is empty; add a header and a row for each example"));
         const size_t width = usual(width_of).first;
+        const auto filled = [](const CsvRow& row) {
+            return row.fields.size() - std::ranges::count(row.fields, "");
+        };
+        const auto is_full = [&](const CsvRow& row) {
+            return width_of(row) >= width && 2 * filled(row) > width;
+        };
+        const CsvRow& first_full = *std::ranges::max_element(rows_, {}, is_full);
         const auto merit = [&](const CsvRow& row) {
-            const size_t filled = row.fields.size() - std::ranges::count(row.fields, "");
-            return std::pair(is_expected(row) && (filled > 1 || width == 1),
-                             width_of(row) >= width && 2 * filled > width);
+            const bool named = expected_names(row) > 0 && (&row <= &first_full || starts_table(row));
+            return std::pair(named && (filled(row) > 1 || width == 1), is_full(row));
         };
         return *std::ranges::max_element(rows_, {}, merit);
     }
 
     /// Data has numbers just where the next row does. Names that are numbers count up, as pandas writes them.
     bool is_header(const CsvRow& row) const {
-        if (is_expected(row)) return true;
-        if (std::ranges::none_of(row.fields, is_number)) return !expects_numbered_columns(row);
-        if (&row == &rows_.back()) return false;
+        const auto is_chosen = [&](const std::string& field) {
+            return expected_->chosen.find(folded(field)).has_value();
+        };
+        const bool has_numbers = std::ranges::any_of(row.fields, is_number);
+        if (has_numbers && expects_numbered_columns(row) && std::ranges::none_of(row.fields, is_chosen) &&
+            !names_a_number(row))
+            return false;
+        if (expected_names(row) > 0 && !(has_numbers && recurs(row))) return true;
+        if (!has_numbers) return !expects_numbered_columns(row);
+        if (expected_->numbered || &row == &rows_.back()) return false;
         const auto counts_up = [&](size_t column) {
             return column < row.fields.size() && row.fields[column] == std::to_string(column);
         };
-        if (counts_up(0) && counts_up(1) && counts_up(2) && counts_up(width_of(row) - 1)) return true;
-        const auto names_a_number = [](const std::string& above, const std::string& below) {
-            return !is_number(above) && !is_missing(above) && is_number(below);
-        };
-        return std::ranges::mismatch(row.fields, (&row + 1)->fields, std::not_fn(names_a_number)).in1 !=
-               row.fields.end();
+        return (counts_up(0) && counts_up(1) && counts_up(2) && counts_up(width_of(row) - 1)) ||
+               names_a_number(row);
     }
 
 private:
-    bool is_expected(const CsvRow& row) const {
-        return std::ranges::any_of(row.fields, [&](const std::string& field) {
-            return field.size() < 200 && !is_number(field) && expected_->find(folded(field));
-        });
+    static bool is_among(const Dictionary& names, const std::string& field) {
+        return field.size() < 200 && !is_number(field) && names.find(folded(field));
+    }
+
+    bool is_expected(const std::string& field) const {
+        return is_among(expected_->chosen, field) || is_among(expected_->usual, field);
+    }
+
+    int64_t expected_names(const CsvRow& row) const {
+        return std::ranges::count_if(row.fields,
+                                     [&](const std::string& field) { return is_expected(field); });
+    }
+
+    /// Whether the row has a word where the next has a number.
+    bool names_a_number(const CsvRow& row) const {
+        if (&row == &rows_.back()) return false;
+        const auto names = [](const std::string& above, const std::string& below) {
+            return !is_number(above) && !is_missing(above) && is_number(below);
+        };
+        return std::ranges::mismatch(row.fields, (&row + 1)->fields, std::not_fn(names)).in1 !=
+               row.fields.end();
+    }
+
+    /// Whether each expected name in the row is also a value of its column, in a row that differs.
+    bool recurs(const CsvRow& row) const {
+        for (size_t column = 0; column < row.fields.size(); ++column) {
+            const auto repeats = [&](const CsvRow& other) {
+                return column < other.fields.size() && other.fields[column] == row.fields[column] &&
+                       other.fields != row.fields;
+            };
+            if (is_expected(row.fields[column]) && std::ranges::none_of(rows_, repeats)) return false;
+        }
+        return true;
+    }
+
+    /// Whether a row below a full one is the header all the same. A cell that happens to say "text" is not.
+    bool starts_table(const CsvRow& row) const {
+        if (recurs(row)) return false;
+        if (names_a_number(row)) return true;
+        const auto is_chosen = [&](const std::string& field) { return is_among(expected_->chosen, field); };
+        return std::ranges::none_of(row.fields, is_number) &&
+               (expected_names(row) > 1 || std::ranges::any_of(row.fields, is_chosen));
     }
 
     /// A table of words alone cannot show that it has no header, but --label-column 1 does.
     bool expects_numbered_columns(const CsvRow& row) const {
         for (size_t column = 1; column <= row.fields.size(); ++column) {
-            if (expected_->find(std::to_string(column))) return true;
+            if (expected_->chosen.find(std::to_string(column))) return true;
         }
         return false;
     }
@@ -90,7 +159,7 @@ private:
     }
 
     CsvReader::Dialect dialect_;
-    const Dictionary* expected_;
+    const Expectation* expected_;
     std::vector<CsvRow> rows_;
     std::optional<Error> fault_;
 };
@@ -120,11 +189,12 @@ bool quotes_are_sound(std::string_view text, char separator) {
     }
 }
 
-Sample best_sample(std::string_view text, const Dictionary& expected) {
+Sample best_sample(std::string_view text, const Expectation& expected) {
     Sample best(text, {','}, expected);
     for (const char separator : {'|', ';', '\t'}) {
         if (text.substr(0, 1 << 16).find(separator) == std::string_view::npos) continue;
         Sample other(text, {separator, separator != '\t' || quotes_are_sound(text, separator)}, expected);
+        if (other.starts_with_lone_name() && !other.merit().first) continue;  // it is only in the texts
         // A comma may be a decimal mark, so it loses a tie.
         if (other.merit().second > 0 && other.merit() >= best.merit()) best = std::move(other);
     }
@@ -144,6 +214,10 @@ public:
                        : name.empty() ? fmt::format("{}{}", unnamed_column, column + 1)
                                       : std::string(name));
         }
+        // A completion may begin with a space. Where a space follows each separator, the header has one too.
+        dialect_.keeps_spaces = reading.needs.labels == DataNeeds::Labels::NextTokens &&
+                                !reading.options.as_version_1 && !is_padded();
+        if (reading.use == DataUse::Training) reading.settled.numbered_columns = !has_header_;
         if (CsvReader top(text, dialect_); top.next() && top.line() < first_.line)
             reading.note("the table starts on line {}, and what is above that is skipped", first_.line);
         if (!has_header_)
@@ -155,6 +229,12 @@ public:
     bool suggests_decimal_commas() const override { return dialect_.separator != ','; }
 
 private:
+    bool is_padded() const {
+        CsvReader reader(text_, {dialect_.separator, dialect_.quotes, true});
+        while (reader.next() && reader.line() < first_.line) continue;
+        return !std::ranges::equal(reader.fields(), first_.fields);
+    }
+
     void visit_rows(const Visitor& visit) const override {
         const size_t least = width_of(first_);
         std::vector<std::string_view> cells(names().size());
@@ -184,13 +264,10 @@ private:
 
 }  // namespace
 
-std::unique_ptr<Table> open_csv(std::string_view text, std::span<const std::string> expected,
-                                Reading& reading) {
-    Dictionary names;
-    for (const std::string& name : expected) {
-        if (!name.empty()) names.add(folded(name));
-    }
-    return std::make_unique<CsvTable>(text, best_sample(text, names), reading);
+std::unique_ptr<Table> open_csv(std::string_view text, const ExpectedColumns& expected, Reading& reading) {
+    const Expectation expectation{folded_names(expected.chosen), folded_names(expected.usual),
+                                  reading.settled.numbered_columns};
+    return std::make_unique<CsvTable>(text, best_sample(text, expectation), reading);
 }
 
 }  // namespace ortrain

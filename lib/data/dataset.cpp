@@ -67,7 +67,7 @@ int64_t Dataset::resident_bytes() const {
 }
 
 uint64_t Dataset::fingerprint() const {
-    uint64_t hash = hash_of(preprocessing(), contents_->lazy_hash);
+    uint64_t hash = contents_->lazy_hash;
     for (const auto& [name, array] : arrays()) {
         hash = hash_of(fmt::format("{} {} {}", name, array.dtype(), format_extents(array.shape())), hash);
         array.read_through(

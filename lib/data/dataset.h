@@ -25,7 +25,7 @@ struct Contents {
     std::vector<std::string> files;
     std::vector<int64_t> lines;
 
-    uint64_t lazy_hash = 0;  ///< of what the lazy arrays hold
+    uint64_t lazy_hash = 0;  ///< of what the lazy arrays hold, and of the preprocessing
     int64_t lazy_bytes = 0;  ///< that they keep, and need to make one example
     int64_t loading_bytes = 0;
 };
@@ -49,7 +49,7 @@ public:
     const std::vector<std::string>& notes() const { return contents_->notes; }
     const std::vector<std::string>& warnings() const { return contents_->warnings; }
 
-    /// For DataOptions, so that other data is read in the same way. Empty for plain arrays.
+    /// For DataOptions, so that other data is read in the same way. Empty where that is as it was.
     const std::string& preprocessing() const { return contents_->preprocessing; }
 
     /// By class number. Empty where the classes have no names.

@@ -240,6 +240,48 @@ Features as_trained(Features trained, const Table& table, const DataOptions& opt
     return trained;
 }
 
+/// What the table's labels or a flag make of a column that the model was trained to read. Empty if nothing.
+std::string_view other_role(const Feature& feature, size_t column, const Table& table,
+                            const Table::Columns& labels, const DataOptions& options) {
+    const auto is_among = [&](const Table::Columns& columns) {
+        return std::ranges::count(columns, column) > 0;
+    };
+    if (is_among(labels)) return "a label";
+    if (is_among(table.require_all(options.ignored_columns, "--ignore-column"))) return "ignored";
+    const bool forced = is_among(table.require_all(options.category_columns, "--category-column"));
+    return forced && feature.encoding == Number ? "a category" : "";
+}
+
+/// Whether a new head's table has the features that the body was trained on, and the flags leave them so.
+bool has_features(const Features& trained, const Table& table, const Table::Columns& labels,
+                  const DataOptions& options) {
+    const Table::Columns chosen = table.require_all(options.feature_columns, "--feature-column");
+    Table::Columns columns;
+    for (const Feature& feature : trained) {
+        const std::optional<size_t> column = table.find(feature.column);
+        if (!column || !other_role(feature, *column, table, labels, options).empty()) return false;
+        columns.push_back(*column);
+    }
+    return chosen.empty() || chosen == columns;
+}
+
+Survey::Columns trained_columns(const Features& features, const Table& table, const Table::Columns& labels,
+                                const DataOptions& options) {
+    Survey::Columns columns;
+    for (const Feature& feature : features) {
+        const size_t column = table.require(feature.column, "--feature-column");
+        if (const std::string_view role = other_role(feature, column, table, labels, options);
+            !role.empty()) {
+            throw bad_input(
+                "{} cannot be {}, since the model was trained to read it as a feature; name {} other columns "
+                "with --feature-column, or start from the untrained model",
+                shown(feature.column), role, features.size());
+        }
+        columns[column] = feature.decimal_mark;
+    }
+    return columns;
+}
+
 /// Turns one column's cells into the numbers that a FeatureArray keeps.
 class Encoder {
 public:
@@ -279,19 +321,29 @@ private:
     double largest_;
 };
 
-/// Where a feature or a label held the word, the row would have failed as no number, or be a category.
-void warn_of_totals(const Table& table, const Table::Row& last, Reading& reading) {
+/// Whether the cell is the sum or the mean of the others in its column, as a spreadsheet rounds them.
+bool sums_up(const Table::Row& row, size_t column, const Survey& survey) {
+    const double value = survey.number(row, column);
+    const Survey::Spread spread = survey.spread(column);
+    const double others = spread.mean * static_cast<double>(survey.rows()) - value;
+    return std::min(std::abs(value - others), std::abs(value - spread.mean)) <=
+           0.01 * std::abs(value) + 0.05 * spread.deviation;
+}
+
+/// A row of totals would be learnt as one more example.
+void refuse_totals(const Table& table, const Table::Row& last, const Survey& survey, const Reading& reading) {
     static const Names words{"total", "totals", "grand_total", "sum", "average", "mean"};
-    const Preprocessing& settled = reading.settled;
-    for (size_t column = 0; column < last.cells.size(); ++column) {
-        const std::string& name = table.names()[column];
-        if (std::ranges::count(settled.features, name, &Feature::column) > 0 ||
-            std::ranges::count(settled.label_columns, name) > 0 ||
-            std::ranges::count(words, folded(trimmed(last.cells[column]))) == 0)
-            continue;
-        reading.warn("line {}: {} is {}; if this row only sums up the others, drop it", last.line,
-                     shown(name), shown(last.cells[column]));
+    const auto word = std::ranges::find_if(
+        last.cells, [](std::string_view cell) { return std::ranges::count(words, folded(cell)) > 0; });
+    if (word == last.cells.end() || survey.rows() < 3) return;
+    int64_t votes = 0;
+    for (const Feature& feature : reading.settled.features) {
+        if (feature.encoding == Number)
+            votes += sums_up(last, table.require(feature.column, "--feature-column"), survey) ? 1 : -1;
     }
+    if (votes > 0)
+        throw bad_input("line {}: it says {}, and only sums up the other rows; drop it", last.line,
+                        shown(*word));
 }
 
 void encode_rows(const Table& table, const Survey& survey, TableLabels& labels, const ColumnSpec& input,
@@ -310,7 +362,8 @@ void encode_rows(const Table& table, const Survey& survey, TableLabels& labels, 
         for (Encoder& encode : encoders) cells.push_back(encode(row, survey));
         labels.add(row);
         contents.lines.push_back(row.line);
-        if (std::ssize(contents.lines) == survey.rows()) warn_of_totals(table, row, reading);
+        if (std::ssize(contents.lines) == survey.rows() && reading.wants_labels())
+            refuse_totals(table, row, survey, reading);
     });
     labels.finish();
     contents.lazy_hash = hash_of(cells);
@@ -327,20 +380,28 @@ void read_features(const Table& table, Reading& reading) {
             "a table's features are floats, but '{}' is {}; save an .npz file, or add --tokenizer for text",
             input.name, input.dtype);
     }
-    const Table::Columns label_columns = choose_label_columns(table, reading);
+    const DataOptions& options = reading.options;
     Features& features = reading.settled.features;
-    features = as_trained(std::move(features), table, reading.options);
-    Table::Columns columns;
-    for (const Feature& feature : features)
-        columns.push_back(table.require(feature.column, "--feature-column"));
-    if (features.empty()) columns = candidate_columns(table, label_columns, reading.options);
+    // Under a new head, the record has features but no labels.
+    const bool optional = reading.settled.label_columns.empty() && reading.use == DataUse::Training;
+    const Table::Columns label_columns = choose_label_columns(table, reading);
+    if (optional && (options.as_version_1 || !has_features(features, table, label_columns, options)))
+        features.clear();
+    features = as_trained(std::move(features), table, options);
 
-    Table::Columns surveyed = columns;
-    surveyed.insert(surveyed.end(), label_columns.begin(), label_columns.end());
-    const Survey survey(table, surveyed, reading.options.decimal_mark);
+    Survey::Columns surveyed = trained_columns(features, table, label_columns, options);
+    surveyed.merge(labels_to_survey(label_columns, reading));
+    const Table::Columns candidates =
+        features.empty() ? candidate_columns(table, label_columns, options) : Table::Columns();
+    for (const size_t column : candidates) surveyed[column] = std::nullopt;
+    const Survey survey(table, surveyed, options.decimal_mark);
     if (features.empty()) {
-        features = fit_to(input, describe(table, columns, survey, reading.options), reading);
+        features = fit_to(input, describe(table, candidates, survey, options), reading);
         standardise(features, table, survey, reading);
+    }
+    for (Feature& feature : features) {
+        if (feature.encoding == Number && reading.use == DataUse::Training)
+            feature.decimal_mark = survey.decimal_mark(table.require(feature.column, "--feature-column"));
     }
     TableLabels labels(table, label_columns, survey, reading);
     encode_rows(table, survey, labels, input, reading);

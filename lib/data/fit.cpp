@@ -58,6 +58,10 @@ std::vector<Column> fit_inputs(const Dataset& data, std::span<const ColumnSpec> 
     return columns;
 }
 
+bool may_be_labels(const std::string& name, const Arrays& arrays) {
+    return arrays.contains("labels") ? name == "labels" : std::ranges::count(label_names, name) > 0;
+}
+
 Column fit_labels(const Dataset& data, const ColumnSpec& labels, std::span<const Column> inputs) {
     Names free = labels.name == "labels" ? data.names() : Names{};
     for (const Column& input : inputs) std::erase(free, input.array());

@@ -1,6 +1,7 @@
 #include <nlohmann/json.hpp>
 
 #include <deque>
+#include <set>
 #include <utility>
 
 #include "data/table.h"
@@ -40,6 +41,7 @@ struct Cells {
     };
 
     Dictionary names;
+    std::set<size_t> with_fractions;  ///< the columns that have JSON numbers other than integers
     std::deque<Record> records;
     std::deque<Cell> cells;
     std::string text;
@@ -54,9 +56,14 @@ public:
     bool boolean(bool value) override { return add(value ? "true" : "false"); }
     bool number_integer(int64_t value) override { return add(std::to_string(value)); }
     bool number_unsigned(uint64_t value) override { return add(std::to_string(value)); }
-    bool number_float(double, const std::string& text) override { return add(text); }
     bool string(std::string& value) override { return add(value); }
     bool binary(Json::binary_t&) override { bug("text has no binary values"); }
+
+    bool number_float(double, const std::string& text) override {
+        add(text);
+        cells_.with_fractions.insert(cells_.cells.back().column);
+        return true;
+    }
 
     bool start_object(size_t) override { return open(std::nullopt); }
     bool start_array(size_t) override { return open(0); }
@@ -162,6 +169,8 @@ public:
     explicit JsonTable(Cells cells) : cells_(std::move(cells)) {
         for (const std::string& name : cells_.names.words()) add_column(name);
     }
+
+    bool fixes_decimal_point(size_t column) const override { return cells_.with_fractions.contains(column); }
 
 private:
     void visit_rows(const Visitor& visit) const override {

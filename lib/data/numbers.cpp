@@ -14,6 +14,13 @@ using Tokens = std::initializer_list<std::string_view>;
 
 bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
 
+/// In any letter case. The words are in lower case.
+bool is_any_of(std::string_view cell, Tokens words) {
+    const auto lower = [](unsigned char letter) { return static_cast<char>(std::tolower(letter)); };
+    return std::ranges::any_of(
+        words, [&](std::string_view word) { return std::ranges::equal(trimmed(cell), word, {}, lower); });
+}
+
 std::optional<double> plain_number(std::string_view text) {
     double value = 0;
     const auto [end, failure] = std::from_chars(text.begin(), text.end(), value);
@@ -99,11 +106,22 @@ Meanings read_number(std::string_view cell) {
     return meanings;
 }
 
+std::optional<int64_t> read_whole_number(std::string_view cell) {
+    const Meanings meanings = read_number(cell);
+    const double value = meanings.point.value_or(meanings.comma.value_or(0.5));
+    return value == std::trunc(value) && std::abs(value) < 0x1p53 ? std::optional<int64_t>(value)
+                                                                  : std::nullopt;
+}
+
+std::optional<bool> read_truth(std::string_view cell) {
+    if (const std::optional<int64_t> number = read_whole_number(cell))
+        return number == 0 || number == 1 ? std::optional(number == 1) : std::nullopt;
+    if (is_any_of(cell, {"true", "yes"})) return true;
+    return is_any_of(cell, {"false", "no"}) ? std::optional(false) : std::nullopt;
+}
+
 bool is_missing(std::string_view cell) {
-    const auto lower = [](unsigned char letter) { return static_cast<char>(std::tolower(letter)); };
-    return std::ranges::any_of(
-        Tokens{"", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-"},
-        [&](std::string_view word) { return std::ranges::equal(trimmed(cell), word, {}, lower); });
+    return is_any_of(cell, {"", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-"});
 }
 
 }  // namespace ortrain

@@ -1,6 +1,7 @@
 #include "data/survey.h"
 
 #include <cmath>
+#include <ranges>
 
 #include "data/numbers.h"
 #include "data/words.h"
@@ -36,38 +37,49 @@ void Survey::Tally::add(int64_t line, std::string_view cell) {
     if (!witness) witness = {line, std::string(cell)};
 }
 
-Survey::Survey(const Table& table, const Table::Columns& columns, std::optional<DecimalMark> given)
+Survey::Survey(const Table& table, const Columns& columns, std::optional<DecimalMark> given)
     : table_(table), tallies_(table.names().size()) {
+    const auto keys = std::views::keys(columns);
+    const Table::Columns surveyed(keys.begin(), keys.end());
     table.scan([&](const Table::Row& row) {
         ++rows_;
-        for (const size_t column : columns) tallies_[column].add(row.line, row.cells[column]);
+        for (const size_t column : surveyed) tallies_[column].add(row.line, row.cells[column]);
     });
     if (!given) settle_marks(columns);
-    for (const size_t column : columns) {
-        if (given) tallies_[column].mark = given;
+    for (const size_t column : surveyed) {
+        if (given) tallies_[column].mark = table.fixes_decimal_point(column) ? DecimalMark::Point : given;
     }
 }
 
-// A column speaks for itself. Where it cannot, the others do, and then the kind of file.
-void Survey::settle_marks(const Table::Columns& columns) {
-    const auto any_needs = [&](size_t mark) {
-        return std::ranges::any_of(
-            columns, [&](size_t column) { return holds_numbers(column) && tallies_[column].only[mark]; });
-    };
-    const bool points = any_needs(point);
-    const bool commas = any_needs(comma);
-    for (const size_t column : columns) {
+void Survey::settle_marks(const Columns& columns) {
+    std::array<bool, 2> seen{};  // by mark: whether a column needs it, that did not have it in training
+    for (const auto& [column, trained] : columns) {
+        for (const size_t mark : {point, comma})
+            seen[mark] |=
+                holds_numbers(column) && tallies_[column].only[mark] && trained != DecimalMark(mark);
+    }
+    for (const auto& [column, trained] : columns) {
         Tally& tally = tallies_[column];
         if (tally.only[point] && tally.only[comma]) continue;
-        if (tally.only[point] || tally.only[comma] || !tally.either) {
-            tally.mark = tally.only[comma] ? DecimalMark::Comma : DecimalMark::Point;
-        } else if (points != commas) {
-            tally.mark = commas ? DecimalMark::Comma : DecimalMark::Point;
-        } else if (!commas && !table_.suggests_decimal_commas() &&
-                   tally.either->cell.find(',') == std::string::npos) {
-            tally.mark = DecimalMark::Point;
-        }
+        const DecimalMark own = tally.only[comma] ? DecimalMark::Comma : DecimalMark::Point;
+        // Against training, a column speaks for itself only where no cell's value would depend on that.
+        const bool speaks =
+            (tally.only[point] || tally.only[comma]) && (!tally.either || trained.value_or(own) == own);
+        tally.mark =
+            speaks || table_.fixes_decimal_point(column) ? own : mark_in_context(column, trained, seen);
     }
+}
+
+// Training decides, unless this file is written otherwise. Then the other columns do, and then the kind of
+// file.
+std::optional<DecimalMark> Survey::mark_in_context(size_t column, std::optional<DecimalMark> trained,
+                                                   std::array<bool, 2> seen) const {
+    if (trained) return seen[trained == DecimalMark::Point ? comma : point] ? std::nullopt : trained;
+    if (seen[point] != seen[comma]) return seen[comma] ? DecimalMark::Comma : DecimalMark::Point;
+    const std::optional<Witness>& either = tallies_[column].either;
+    const bool doubtful = seen[comma] || table_.suggests_decimal_commas() ||
+                          (either && either->cell.find(',') != std::string::npos);
+    return doubtful ? std::nullopt : std::optional(DecimalMark::Point);
 }
 
 bool Survey::holds_numbers(size_t column) const { return tallies_[column].numbers >= tallies_[column].words; }
@@ -89,6 +101,7 @@ DecimalMark Survey::mark_of(size_t column) const {
             name, tally.only[point]->line, shown(tally.only[point]->cell), tally.only[comma]->line,
             shown(tally.only[comma]->cell));
     }
+    if (!tally.either) return DecimalMark::Point;  // under either mark its cells mean the same
     const Meanings meanings = read_number(tally.either->cell);
     throw bad_input(
         "line {}: {} is {}, which is ambiguous; add --decimal point to read it as {}, or --decimal comma for "

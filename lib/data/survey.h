@@ -14,7 +14,10 @@ public:
         double deviation;  ///< of the population
     };
 
-    Survey(const Table& table, const Table::Columns& columns, std::optional<DecimalMark> given);
+    /// The columns to survey, each with the decimal mark that it had in training, if any.
+    using Columns = std::map<size_t, std::optional<DecimalMark>>;
+
+    Survey(const Table& table, const Columns& columns, std::optional<DecimalMark> given);
 
     int64_t rows() const { return rows_; }
     bool is_empty(size_t column) const { return tallies_[column].filled == 0; }
@@ -24,6 +27,9 @@ public:
 
     /// A column with nothing but NA and the like is an Error, since no mending of single rows would help.
     void refuse_all_missing(size_t column, std::string_view remedy) const;
+
+    /// The column's mark, for the record. Nothing where the table gave no sign of one.
+    std::optional<DecimalMark> decimal_mark(size_t column) const { return tallies_[column].mark; }
 
     /// For these two, a column whose decimal mark cannot be told is an Error.
     Spread spread(size_t column) const;
@@ -59,7 +65,9 @@ private:
         void add(int64_t line, std::string_view cell);
     };
 
-    void settle_marks(const Table::Columns& columns);
+    void settle_marks(const Columns& columns);
+    std::optional<DecimalMark> mark_in_context(size_t column, std::optional<DecimalMark> trained,
+                                               std::array<bool, 2> seen) const;
     DecimalMark mark_of(size_t column) const;
 
     const Table& table_;

@@ -22,6 +22,9 @@ public:
     /// Whether 1.500 may well be meant as 1500.
     virtual bool suggests_decimal_commas() const { return false; }
 
+    /// Whether the format itself gives the column's numbers a decimal point, as JSON does.
+    virtual bool fixes_decimal_point(size_t /*column*/) const { return false; }
+
     const std::vector<std::string>& names() const { return names_; }
     std::vector<std::string> names(const Columns& columns) const;
 
@@ -53,10 +56,14 @@ private:
 /// What a column with no name is called, before its number.
 constexpr std::string_view unnamed_column = "unnamed ";
 
-/// CSV or TSV. A row that has one of the `expected` names is preferred as the header. The text must outlive
-/// it.
-std::unique_ptr<Table> open_csv(std::string_view text, std::span<const std::string> expected,
-                                Reading& reading);
+/// The names by which a header can be told from the titles above it.
+struct ExpectedColumns {
+    std::vector<std::string> chosen;  ///< by flags, or in training
+    std::vector<std::string> usual;
+};
+
+/// CSV or TSV. The text must outlive it.
+std::unique_ptr<Table> open_csv(std::string_view text, const ExpectedColumns& expected, Reading& reading);
 
 /// Whether it starts as a JSON object does, or an array of them.
 bool is_json_records(std::string_view text);

@@ -1,10 +1,37 @@
 #include "data/table_labels.h"
 
 #include <cmath>
+#include <ranges>
+#include <set>
 
 #include "data/classes.h"
+#include "data/numbers.h"
+#include "data/tokenizer_files.h"
 
 namespace ortrain {
+namespace {
+
+using Labels = DataNeeds::Labels;
+
+/// What the numbers in some columns look like.
+struct Census {
+    std::set<double> values;  ///< the first three that differ
+    bool whole = true;
+    bool probabilities = true;
+
+    Census(const Table& table, const Table::Columns& columns, const Survey& survey) {
+        table.scan([&](const Table::Row& row) {
+            for (const size_t column : columns) {
+                const double value = survey.number(row, column);
+                if (values.size() < 3) values.insert(value);
+                whole &= value == std::trunc(value);
+                probabilities &= value >= 0 && value <= 1;
+            }
+        });
+    }
+};
+
+}  // namespace
 
 Table::Columns choose_label_columns(const Table& table, Reading& reading) {
     std::vector<std::string>& names = reading.settled.label_columns;
@@ -20,8 +47,7 @@ Table::Columns choose_label_columns(const Table& table, Reading& reading) {
             throw bad_input(
                 "no column is named label, target or class; choose among {} with --label-column{}",
                 listed(table.names()),
-                reading.options.tokenizer.empty() ? ""
-                                                  : ", or add --loss causal-lm to learn the text itself");
+                !takes_text(reading) ? "" : ", or add --loss causal-lm to learn the text itself");
         }
         names = {std::string(*usual)};
         if (reading.wants_labels())
@@ -32,26 +58,66 @@ Table::Columns choose_label_columns(const Table& table, Reading& reading) {
     return columns;
 }
 
+Survey::Columns labels_to_survey(const Table::Columns& columns, const Reading& reading) {
+    Survey::Columns surveyed;
+    for (const size_t column : columns) surveyed[column] = reading.settled.label_decimal_mark;
+    return surveyed;
+}
+
 TableLabels::TableLabels(const Table& table, Table::Columns columns, const Survey& survey, Reading& reading)
     : table_(table), columns_(std::move(columns)), survey_(survey), reading_(reading) {
     if (!reading.wants_labels()) {
         columns_.clear();
         return;
     }
-    const bool words = !reading.settled.classes.empty() || !survey.holds_numbers(columns_.front());
-    named_ = reading.needs.labels == DataNeeds::Labels::Classes || (words && columns_.size() == 1);
-    if (named_ && columns_.size() > 1) {
-        throw bad_input(
-            "the loss takes one class for each example, but {} columns are labels; name one, or add --loss "
-            "mse or bce-logits",
-            columns_.size());
-    }
-    if (!named_) {
+    if (reading.needs.labels != Labels::Classes && known_classes(reading).names.empty()) {
         for (const size_t column : columns_)
             survey.refuse_all_missing(column, "name another with --label-column");
     }
+    const bool wants_one = reading.needs.labels == Labels::Classes && !reading.needs.loss_is_open;
+    if (wants_one && columns_.size() > 1 && !are_probabilities()) {
+        throw bad_input(
+            "the loss takes one class for each example, but {} columns are labels; name one, or add --loss "
+            "mse",
+            columns_.size());
+    }
+    named_ = columns_.size() == 1 && are_classes();
+    order_as_classes();
     labels_ = named_ ? Tensor(DType::I64, {survey.rows()})
                      : Tensor(DType::F32, {survey.rows(), std::ssize(columns_)});
+}
+
+bool TableLabels::are_probabilities() const {
+    const auto holds_numbers = [&](size_t column) { return survey_.holds_numbers(column); };
+    return std::ranges::all_of(columns_, holds_numbers) && Census(table_, columns_, survey_).probabilities;
+}
+
+/// For one column. Numbers are amounts for a model with one output, unless they cannot be.
+bool TableLabels::are_classes() const {
+    const DataNeeds& needs = reading_.needs;
+    if (needs.labels == Labels::Classes || (needs.loss_is_open && needs.classes > 1) ||
+        !survey_.holds_numbers(columns_.front()))
+        return true;
+    if (has_numbers_for_classes(reading_)) return true;
+    if (needs.labels == Labels::Numbers && !needs.loss_is_open) return false;
+    const Census census(table_, columns_, survey_);
+    if (needs.labels == Labels::Numbers) return census.values == std::set{-1.0, 1.0};
+    return !census.probabilities && census.whole && census.values.size() <= 2;
+}
+
+/// Columns that bear the names of the model's outputs go in their order.
+void TableLabels::order_as_classes() {
+    const std::vector<std::string> known = known_classes(reading_).names;
+    if (known.size() != columns_.size()) return;
+    const ClassIndex classes(known);
+    std::map<int64_t, size_t> by_class;
+    for (const size_t column : columns_) {
+        if (const std::optional<int64_t> number = classes.find(table_.names()[column]))
+            by_class[*number] = column;
+    }
+    if (by_class.size() != columns_.size()) return;
+    std::ranges::copy(std::views::values(by_class), columns_.begin());
+    reading_.settled.label_columns = table_.names(columns_);
 }
 
 void TableLabels::add(const Table::Row& row) {
@@ -59,24 +125,45 @@ void TableLabels::add(const Table::Row& row) {
         if (named_) {
             labels_.elements<int64_t>()[filled_++] = names_.add(table_.word(row, column));
             first_lines_.resize(names_.size(), row.line);
-            continue;
+        } else {
+            labels_.elements<float>()[filled_++] = number(row, column);
         }
-        const double value = survey_.number(row, column);
-        if (std::abs(value) > std::numeric_limits<float>::max())
-            throw bad_input("line {}: the label {} is too large for float32; rescale the column", row.line,
-                            value);
-        labels_.elements<float>()[filled_++] = static_cast<float>(value);
     }
+}
+
+float TableLabels::number(const Table::Row& row, size_t column) const {
+    const std::optional<bool> truth =
+        survey_.holds_numbers(column) ? std::nullopt : read_truth(row.cells[column]);
+    if (truth) return *truth ? 1 : 0;
+    const double value = survey_.number(row, column);
+    if (reading_.needs.labels == Labels::Binary && (value < 0 || value > 1)) {
+        throw bad_input(
+            "line {}: {} is {}, but bce-logits takes labels from 0 to 1, or two classes; relabel the rows, "
+            "or "
+            "add --loss mse if these are amounts",
+            row.line, shown(table_.names()[column]), shown(row.cells[column]));
+    }
+    if (std::abs(value) > std::numeric_limits<float>::max())
+        throw bad_input("line {}: the label {} is too large for float32; rescale the column", row.line,
+                        value);
+    return static_cast<float>(value);
+}
+
+void TableLabels::finish_classes() {
+    const auto place_of = [&](size_t name) { return fmt::format("line {}", first_lines_[name]); };
+    const std::vector<int64_t> numbers = number_classes(names_.words(), place_of, reading_);
+    for (int64_t& label : labels_.elements<int64_t>()) label = numbers[label];
+    reading_.contents.arrays["labels"] = labels_;
 }
 
 void TableLabels::finish() {
     if (columns_.empty()) return;
+    if (named_) return finish_classes();
     reading_.contents.arrays["labels"] = labels_;
-    if (named_) {
-        const auto place_of = [&](size_t name) { return fmt::format("line {}", first_lines_[name]); };
-        const std::vector<int64_t> numbers = number_classes(names_.words(), place_of, reading_);
-        for (int64_t& label : labels_.elements<int64_t>()) label = numbers[label];
-        return;
+    if (reading_.use == DataUse::Training) {
+        const std::optional<DecimalMark> mark = survey_.decimal_mark(columns_.front());
+        const auto agrees = [&](size_t column) { return survey_.decimal_mark(column) == mark; };
+        reading_.settled.label_decimal_mark = std::ranges::all_of(columns_, agrees) ? mark : std::nullopt;
     }
     // Adam moves each weight by about the rate in a step, whatever the size of the error.
     const Survey::Spread spread = survey_.spread(columns_.front());

@@ -12,7 +12,10 @@ constexpr std::array<std::string_view, 5> label_column_names{"label", "labels", 
 /// that happen to be there, which are no features.
 Table::Columns choose_label_columns(const Table& table, Reading& reading);
 
-/// Collects the array "labels", a row at a time.
+/// The columns with the decimal mark that the labels had in training.
+Survey::Columns labels_to_survey(const Table::Columns& columns, const Reading& reading);
+
+/// Collects the array "labels", a row at a time: int64 class numbers, or floats of shape [rows, columns].
 class TableLabels {
 public:
     /// The survey must have the columns. Nothing is collected where no labels are wanted.
@@ -22,6 +25,12 @@ public:
     void finish();
 
 private:
+    bool are_classes() const;
+    bool are_probabilities() const;
+    void order_as_classes();
+    float number(const Table::Row& row, size_t column) const;
+    void finish_classes();
+
     const Table& table_;
     Table::Columns columns_;
     const Survey& survey_;

@@ -5,11 +5,11 @@
 
 namespace ortrain {
 
-/// A file of text as UTF-8, without a byte order mark. It may be stored as UTF-16 or Windows-1252, and with
+/// A file of text as UTF-8, without a byte order mark. It may be stored in another encoding, and with
 /// gzip.
 class TextFile {
 public:
-    /// Binary contents are an Error, and so is broken UTF-8, with its line.
+    /// Binary contents are an Error, and so is text that is not in its encoding.
     TextFile(const MappedFile& file, Reading& reading);
     TextFile(const TextFile&) = delete;
     TextFile& operator=(const TextFile&) = delete;
@@ -18,7 +18,8 @@ public:
 
 private:
     MappedFile file_;
-    std::string decoded_;  ///< empty where the file itself will do
+    std::string unpacked_;  ///< empty without gzip
+    std::string decoded_;   ///< empty for UTF-8
     std::string_view text_;
 };
 

@@ -1,6 +1,8 @@
 #include "data/texts.h"
 
+#include "data/approval.h"
 #include "data/collector.h"
+#include "data/numbers.h"
 #include "data/table_labels.h"
 
 namespace ortrain {
@@ -13,6 +15,16 @@ using Passages = std::vector<Passage>;
 std::string text_at(const Table& table, const Table::Row& row, size_t column) {
     table.word(row, column);
     return std::string(row.cells[column]);
+}
+
+/// Nothing shows whether a lone column of texts has a header, unless that looks like a name.
+void refuse_text_as_header(const Table& table, size_t column) {
+    const std::string& name = table.names()[column];
+    if (table.names().size() > 1 || name.find_first_of(" .,!?") == std::string::npos) return;
+    throw bad_input(
+        "its first row, {}, may be a text or a header; add --text-column 1 if it is a text, and else give "
+        "that name to --text-column",
+        shown(name));
 }
 
 /// As the flags say, as in training, by a usual name, or the only one besides the labels.
@@ -31,6 +43,7 @@ Table::Columns choose_text_columns(const Table& table, const Table::Columns& lab
     if (!column && !reading.wants_labels()) column = table.find_any(prompt_column_names);
     if (!column && table.names().size() == labels.size() + 1) {
         for (column = 0; std::ranges::count(labels, *column) > 0;) ++*column;
+        refuse_text_as_header(table, *column);
     }
     if (!column) {
         throw bad_input("no column is named text{}; choose among {} with --text-column{}",
@@ -44,7 +57,13 @@ Table::Columns choose_text_columns(const Table& table, const Table::Columns& lab
 void read_labelled(const Table& table, Reading& reading) {
     const Table::Columns label_columns = choose_label_columns(table, reading);
     const Table::Columns columns = choose_text_columns(table, label_columns, reading);
-    const Survey survey(table, label_columns, reading.options.decimal_mark);
+    for (const size_t column : columns) {
+        if (std::ranges::count(label_columns, column) > 0)
+            throw bad_input(
+                "{} is both the text and the label; choose another with --text-column or --label-column",
+                shown(table.names()[column]));
+    }
+    const Survey survey(table, labels_to_survey(label_columns, reading), reading.options.decimal_mark);
     TableLabels labels(table, label_columns, survey, reading);
     Collector collector(Form::Framed, reading);
     table.scan([&](const Table::Row& row) {
@@ -72,10 +91,12 @@ void read_documents(const Table& table, Reading& reading) {
 }
 
 void read_pairs(const Table& table, size_t prompt, size_t response, Reading& reading) {
+    const Approval approval(table, reading);
     Collector collector(Form::Joined, reading);
     reading.note("each example is {}, then {} and the token that ends a text; the loss leaves out the first",
                  shown(table.names()[prompt]), shown(table.names()[response]));
     table.scan([&](const Table::Row& row) {
+        if (!approval.approves(row)) return;
         collector.add(row.line, {{text_at(table, row, prompt)}, {text_at(table, row, response), true, true}});
     });
     collector.finish();
@@ -83,27 +104,44 @@ void read_pairs(const Table& table, size_t prompt, size_t response, Reading& rea
     reading.settled.text->response_column = table.names()[response];
 }
 
-void read_conversations(const Table& table, Reading& reading) {
-    std::vector<std::pair<size_t, size_t>> messages;
-    while (const std::optional<size_t> role = table.find(fmt::format("messages.{}.role", messages.size()))) {
-        const std::optional<size_t> content = table.find(fmt::format("messages.{}.content", messages.size()));
+/// The columns of a conversation's messages at one position.
+struct Message {
+    size_t role;
+    size_t content;
+    std::optional<size_t> weight;  ///< of 0 for a reply that is not to be learnt, in OpenAI's layout
+};
+
+std::vector<Message> find_messages(const Table& table) {
+    std::vector<Message> messages;
+    const auto find = [&](std::string_view field) {
+        return table.find(fmt::format("messages.{}.{}", messages.size(), field));
+    };
+    while (const std::optional<size_t> role = find("role")) {
+        const std::optional<size_t> content = find("content");
         if (!content)
             throw bad_input(
                 "its messages have no \"content\" that is a string; give each a role and a content");
-        messages.emplace_back(*role, *content);
+        messages.push_back({*role, *content, find("weight")});
     }
+    return messages;
+}
+
+void read_conversations(const Table& table, Reading& reading) {
+    const std::vector<Message> messages = find_messages(table);
+    const Approval approval(table, reading);
     Collector collector(Form::Joined, reading);
     const ChatTemplate chat = ChatTemplate::for_tokenizer(collector.tokenizer());
     reading.note("each message is written as {:?}, and the loss counts what the assistant says",
                  chat.pattern());
     table.scan([&](const Table::Row& row) {
+        if (!approval.approves(row)) return;
         Passages passages;
-        for (const auto& [role, content] : messages) {
+        for (const auto& [role, content, weight] : messages) {
             if (!passages.empty() && row.cells[role].empty() && row.cells[content].empty()) continue;
             const std::string speaker = folded(table.word(row, role));
             chat.add_message(
                 speaker, speaker == "system" ? std::string(row.cells[content]) : text_at(table, row, content),
-                passages);
+                !weight || read_truth(row.cells[*weight]) != false, passages);
         }
         if (passages.size() == 1)
             throw bad_input("line {}: no message has the role assistant; add the reply, or drop the record",

@@ -34,7 +34,7 @@ Tokenizer Tokenizer::parse(std::string_view json) {
     return Tokenizer(std::make_shared<const Parts>(Parts{text::parse_pipeline(json)}));
 }
 
-Tokenizer::Ids Tokenizer::encode(std::string_view text) const {
+Tokenizer::Ids Tokenizer::encode(std::string_view text, bool continues) const {
     if (const size_t at = text::first_invalid_byte(text); at != std::string_view::npos)
         throw bad_input("the text is not UTF-8 at its byte {}; save it as UTF-8", at + 1);
 
@@ -43,7 +43,7 @@ Tokenizer::Ids Tokenizer::encode(std::string_view text) const {
     parts_->raw_tokens.cut(text, ids, [&](std::string_view raw, size_t raw_offset) {
         const std::string normal = text::normalize(raw, parts_->normalizers);
         parts_->normalized_tokens.cut(normal, ids, [&](std::string_view stretch, size_t offset) {
-            text::split(stretch, raw_offset == 0 && offset == 0, parts_->splitters, take);
+            text::split(stretch, !continues && raw_offset == 0 && offset == 0, parts_->splitters, take);
         });
     });
     return ids;

@@ -25,7 +25,8 @@ public:
     static Tokenizer parse(std::string_view json);
 
     /// Without the tokens that frame an input. Text that is not UTF-8 is an Error.
-    Ids encode(std::string_view text) const;
+    /// One that `continues` after a special token gets no mark that only an input's start would.
+    Ids encode(std::string_view text, bool continues = false) const;
 
     /// One text or a pair between the file's special tokens, cut to `most` tokens in all, the longer first.
     Encoding frame(Ids first, std::optional<Ids> second, int64_t most) const;

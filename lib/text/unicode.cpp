@@ -109,7 +109,7 @@ std::span<int32_t> composed(std::span<int32_t> characters) {
 size_t first_invalid_byte(std::string_view text) {
     int32_t character = 0;
     for (size_t at = 0; at < text.size();) {
-        const int length = decode(text, at, character);
+        const int length = static_cast<uint8_t>(text[at]) < 0x80 ? 1 : decode(text, at, character);
         if (length < 0) return at;
         at += length;
     }

@@ -1,6 +1,9 @@
 #include "train/predictions.h"
 
+#include <cmath>
+
 #include "base/csv.h"
+#include "data/elements.h"
 #include "data/preprocessing.h"
 #include "train/runner.h"
 
@@ -19,13 +22,15 @@ std::string as_text(const std::string& text) {
 class Cells {
 public:
     Cells(const Head& head, Tensor numbers, const Preprocessing& settled, std::string prefix)
-        : numbers_(std::move(numbers)), classes_(settled.classes), prefix_(std::move(prefix)) {
+        : numbers_(std::move(numbers)), prefix_(std::move(prefix)) {
         width_ = numbers_.size() / numbers_.shape().front();
         chooses_ = head.kind == LossKind::CrossEntropy || (head.kind == LossKind::BceLogits && width_ == 1);
         if (numbers_.rank() > 2 && (width_ > 1 || chooses_)) {
             throw bad_input("'{}' is {}, which is more than a row for each example; add -o FILE.npz",
                             head.target, format_extents(numbers_.shape()));
         }
+        if (std::ssize(settled.classes) == std::max<int64_t>(width_, 2)) classes_ = settled.classes;
+        if (head.kind == LossKind::BceLogits) columns_ = classes_;
         if (std::ssize(settled.label_columns) == width_) columns_ = settled.label_columns;
     }
 
@@ -77,6 +82,18 @@ void copy_rows(const Tensor& batch, const Rows& rows, const std::string& target,
         std::ranges::copy(batch.bytes().subspan(i * bytes, bytes), whole.bytes().begin() + rows[i] * bytes);
 }
 
+/// The greatest of some NaNs would be a class like any other.
+void refuse_nan(const std::string& target, const Tensor& predictions, const Dataset& data) {
+    if (!first_outside(predictions, value_range(predictions.dtype()))) return;
+    for (int64_t at = 0; at < predictions.size(); ++at) {
+        if (!std::isnan(predictions.number(at))) continue;
+        throw over_limit(
+            "{}: {}: the model's '{}' is NaN; check that the example is in the range that the model takes, "
+            "or drop it",
+            data.source(), data.example_name(at / (predictions.size() / data.examples())), target);
+    }
+}
+
 }  // namespace
 
 Arrays predict(const Job& job) {
@@ -88,6 +105,8 @@ Arrays predict(const Job& job) {
                       examples, all);
         }
     });
+    for (const auto& [target, predictions] : all)
+        refuse_nan(target, predictions, *job.inference()->examples.data);
     return all;
 }
 

@@ -46,7 +46,7 @@ void Results::on_restart() {
 void Results::write_model(const std::map<std::string, Tensor>& weights) const {
     const Task& task = job_.task();
     task.model.save_trained(model_output(job_, options_), weights,
-                            provenance_of(task, job_.options().format.preprocessing));
+                            provenance_of(task, job_.options().format.preprocessing, job_.main_step().heads));
     if (!options_.adapter.empty()) save_adapter(task, weights, options_.adapter);
 }
 

@@ -1,60 +1,79 @@
 #include "train/task_data.h"
 
+#include "train/class_metadata.h"
+#include "train/provenance.h"
 #include "train/shapes.h"
+#include "train/target_signature.h"
 
 namespace ortrain {
 namespace {
 
 using Labels = DataNeeds::Labels;
 
-/// The extent of the first target's class axis, as far as the file declares it. Importing would tell, but
-/// needs the shapes that the data is about to decide.
-std::optional<int64_t> declared_classes(const Task& task) {
-    if (task.settings.new_head) return task.settings.new_head;
-    const std::vector<OnnxValue>& outputs = task.model.graph().outputs;
-    const auto output = std::ranges::find(outputs, task.targets.front(), &OnnxValue::name);
-    if (output == outputs.end() || !output->type) return std::nullopt;
-    const Shape& shape = output->type->shape;
-    const int64_t rank = std::ssize(shape);
-    if (rank < 2) return 1;
-    const int64_t axis = task.settings.class_axis.value_or(default_class_axis(static_cast<int>(rank)));
-    if (axis < -rank || axis >= rank) return std::nullopt;
-    const Dim& classes = shape[(axis + rank) % rank];
-    return classes.is_constant() ? std::optional(classes.constant()) : std::nullopt;
-}
-
-bool ends_in_sigmoid(const Task& task) {
-    return std::ranges::any_of(task.model.graph().nodes, [&](const OnnxNode& node) {
-        return node.op_type == "Sigmoid" && node.outputs == Names{task.targets.front()};
-    });
-}
-
-Labels labels_of(const Task& task, std::optional<int64_t> classes) {
-    if (!task.settings.loss_output.empty()) {
-        const std::vector<OnnxValue> inputs = task.needed_inputs();
-        const auto labels = std::ranges::find(inputs, labels_name, &OnnxValue::name);
-        if (labels == inputs.end()) return Labels::None;
-        return is_float(labels->type->dtype) ? Labels::Numbers : Labels::Classes;
+Labels labels_for(LossKind kind) {
+    switch (kind) {
+        case LossKind::CausalLm: return Labels::NextTokens;
+        case LossKind::CrossEntropy: return Labels::Classes;
+        case LossKind::BceLogits: return Labels::Binary;
+        default: return Labels::Numbers;
     }
-    if (task.settings.losses.empty())
-        return classes == 1 || ends_in_sigmoid(task) ? Labels::Numbers : Labels::Classes;
-    const LossKind kind = task.settings.losses.front();
-    if (kind == LossKind::CausalLm) return Labels::NextTokens;
-    return kind == LossKind::CrossEntropy ? Labels::Classes : Labels::Numbers;
+}
+
+Labels labels_of_own_loss(const Task& task) {
+    const std::vector<OnnxValue> inputs = task.needed_inputs();
+    const auto labels = std::ranges::find(inputs, labels_name, &OnnxValue::name);
+    if (labels == inputs.end()) return Labels::None;
+    return is_float(labels->type->dtype) ? Labels::Numbers : Labels::Classes;
+}
+
+/// Where there are several heads, the labels of those under BCE.
+Names binary_arrays(const Task& task) {
+    const std::vector<LossKind>& losses = task.settings.losses;
+    Names arrays;
+    for (size_t head = 0; task.targets.size() > 1 && head < task.targets.size() && !losses.empty(); ++head) {
+        if (losses[std::min(head, losses.size() - 1)] == LossKind::BceLogits)
+            arrays.push_back(task.targets[head] + "_labels");
+    }
+    return arrays;
+}
+
+void add_label_needs(const Task& task, DataNeeds& needs) {
+    const std::vector<LossKind>& losses = task.settings.losses;
+    if (!task.settings.loss_output.empty()) {
+        needs.labels = labels_of_own_loss(task);
+    } else if (!losses.empty() && losses.front() == LossKind::CausalLm) {
+        needs.labels = Labels::NextTokens;
+    } else {
+        const TargetSignature target = TargetSignature::of(task);
+        needs.classes = target.classes;
+        needs.loss_is_open = losses.empty();
+        needs.labels = labels_for(losses.empty() ? target.default_loss : losses.front());
+        needs.binary_arrays = binary_arrays(task);
+    }
+}
+
+DataNeeds needs_of(const Task& task, const Sizes& sizes, const DataOptions& options, bool with_labels) {
+    DataNeeds needs{.inputs = open_examples(task, sizes),
+                    .token_limit = [&](int64_t enough) { return token_limit(task, sizes, enough); }};
+    add_label_needs(task, needs);
+    if (!with_labels) {
+        needs.labels = Labels::None;
+        needs.binary_arrays.clear();
+    }
+    if (options.as_version_1) return needs;
+    needs.files = ModelFiles(task.path);
+    // Another head, or one that was trained since, no longer has the published classes.
+    if (!task.settings.new_head && !is_trained(task.model))
+        needs.class_names =
+            published_classes(task.model, needs.files, needs.classes == 1 ? 2 : needs.classes);
+    return needs;
 }
 
 }  // namespace
 
 Dataset read_for(const Task& task, const Sizes& sizes, const std::filesystem::path& path, DataUse use,
                  const DataOptions& options, const Log& log, bool with_labels) {
-    constexpr int64_t usual_most_tokens = 512;
-    DataNeeds needs{.inputs = open_examples(task, sizes), .files = ModelFiles(task.path)};
-    if (task.settings.loss_output.empty()) needs.classes = declared_classes(task);
-    needs.labels = with_labels ? labels_of(task, needs.classes) : Labels::None;
-    if (holds_text(options))
-        needs.longest = token_limit(task, sizes, options.max_length.value_or(usual_most_tokens));
-
-    Dataset data = read_dataset(path, use, options, needs);
+    Dataset data = read_dataset(path, use, options, needs_of(task, sizes, options, with_labels));
     for (const std::string& note : data.notes()) log.note(note);
     for (const std::string& warning : data.warnings()) log.warn(warning);
     return data;

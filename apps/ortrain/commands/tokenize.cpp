@@ -8,8 +8,10 @@
 
 #include "apps/ortrain/commands/commands.h"
 #include "apps/ortrain/console.h"
+#include "apps/ortrain/data_flags.h"
 #include "base/files.h"
 #include "flags/flags.h"
+#include "text/encoding.h"
 #include "text/tokenizer.h"
 #include "train/json.h"
 
@@ -21,6 +23,7 @@ using nlohmann::json;
 struct TokenizeOptions {
     std::filesystem::path input;
     std::filesystem::path tokenizer;
+    std::string encoding;
     int64_t max_length = std::numeric_limits<int64_t>::max();
     bool json_input = false;
     bool json = false;
@@ -36,20 +39,26 @@ Tokenizer load_tokenizer(const std::filesystem::path& path) {
     }
 }
 
-/// Lines end in LF or CRLF. A CR alone ends one only in a text that has no LF.
-void for_each_line(std::istream& input, const std::function<void(const std::string&)>& visit) {
-    constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
-    std::string line;
-    if (!std::getline(input, line)) return;
-    if (line.starts_with(byte_order_mark)) line.erase(0, byte_order_mark.size());
-    if (input.eof() && line.find('\r') != std::string::npos) {
-        for (std::istringstream text(line); std::getline(text, line, '\r');) visit(line);
-        return;
+std::string read_text(std::istream& input, const std::string& name, const std::string& encoding) {
+    std::string bytes;
+    for (std::string line; std::getline(input, line);) bytes.append(line).append(input.eof() ? "" : "\n");
+    if (!input.eof()) throw bad_input("cannot read {}; check the path", name);
+    try {
+        std::string buffer;
+        return std::string(decode_text(bytes, encoding, buffer));
+    } catch (const Error& error) {
+        throw error.within(name);
     }
-    do {
+}
+
+/// Lines end in LF or CRLF. A CR alone ends one only in a text that has no LF.
+void for_each_line(const std::string& text, const std::function<void(const std::string&)>& visit) {
+    const char end = text.find('\n') == std::string::npos ? '\r' : '\n';
+    std::istringstream lines(text);
+    for (std::string line; std::getline(lines, line, end);) {
         if (line.ends_with('\r')) line.pop_back();
         visit(line);
-    } while (std::getline(input, line));
+    }
 }
 
 /// One text or two.
@@ -71,11 +80,11 @@ void tokenize(const TokenizeOptions& options) {
     const Tokenizer tokenizer = load_tokenizer(options.tokenizer);
     const std::string name = options.input.empty() ? "stdin" : options.input.string();
     std::ifstream file(options.input, std::ios::binary);
-    std::istream& input = options.input.empty() ? std::cin : file;
+    const std::string text = read_text(options.input.empty() ? std::cin : file, name, options.encoding);
 
     std::vector<std::string> encodings;
     int64_t number = 0;
-    for_each_line(input, [&](const std::string& line) {
+    for_each_line(text, [&](const std::string& line) {
         ++number;
         Tokenizer::Encoding encoding;
         try {
@@ -90,7 +99,6 @@ void tokenize(const TokenizeOptions& options) {
             print_result(fmt::format("{}\n", fmt::join(encoding.ids, " ")));
         }
     });
-    if (!input.eof()) throw bad_input("cannot read {}; check the path", name);
     if (!options.json) return;
     print_result(fmt::format("{{\"format_version\": {}, \"encodings\": [\n{}\n]}}", json_format_version,
                              fmt::join(encodings, ",\n")));
@@ -108,6 +116,7 @@ Command tokenize_command() {
         "General",
         {single("TEXT", "", "A file with one text on each line. Default: stdin", options->input, any_text),
          single("--tokenizer", "FILE", "The model's tokenizer.json", options->tokenizer, any_text),
+         encoding_flag(options->encoding),
          single("--max-length", "N", "Cut each to this many tokens, special ones included",
                 options->max_length, positive_integer),
          toggle("--json-input", "Each line is a JSON string, or a pair of them", options->json_input),

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "data/reading.h"
+#include "text/tokenizer.h"
+
+namespace ortrain {
+
+/// Whether the model or its loss asks for token ids.
+bool takes_tokens(const DataNeeds& needs);
+
+/// Whether there is a tokenizer: from --tokenizer, from training, or beside a model that takes tokens.
+bool takes_text(const Reading& reading);
+
+/// That tokenizer. It settles the record's copy of it, and the tokens that end and pad a text.
+Tokenizer open_tokenizer(Reading& reading);
+
+/// The most tokens that the tokenizer's files allow, if they say.
+std::optional<int64_t> stated_token_limit(const Reading& reading);
+
+}  // namespace ortrain

@@ -1,0 +1,56 @@
+#include "train/target_signature.h"
+
+#include "train/objective.h"
+
+namespace ortrain {
+namespace {
+
+/// Nothing where --class-axis is none of the shape's, which the objective will say.
+std::optional<int> class_axis_of(const Shape& shape, const Settings& settings) {
+    const auto rank = static_cast<int>(shape.size());
+    if (!settings.class_axis) return default_class_axis(rank);
+    const int64_t axis = *settings.class_axis;
+    return axis >= -rank && axis < rank ? std::optional<int>((axis + rank) % rank) : std::nullopt;
+}
+
+std::optional<int64_t> classes_in(const Shape& shape, const Settings& settings) {
+    if (shape.size() < 2) return 1;
+    const std::optional<int> axis = class_axis_of(shape, settings);
+    return axis && shape[*axis].is_constant() ? std::optional(shape[*axis].constant()) : std::nullopt;
+}
+
+std::optional<int64_t> declared_classes(const Task& task) {
+    if (task.settings.new_head) return task.settings.new_head;
+    const std::vector<OnnxValue>& outputs = task.model.graph().outputs;
+    const auto output = std::ranges::find(outputs, task.targets.front(), &OnnxValue::name);
+    return output != outputs.end() && output->type ? classes_in(output->type->shape, task.settings)
+                                                   : std::nullopt;
+}
+
+/// No value where the import needs the shapes that the data is about to decide.
+Value imported_target(Graph& graph, const Task& task) {
+    try {
+        return import_targets(graph, task, {}).outputs.front().value;
+    } catch (const Error&) {
+        return {};
+    }
+}
+
+}  // namespace
+
+TargetSignature TargetSignature::of(const Task& task) {
+    TargetSignature signature{declared_classes(task)};
+    if (signature.classes == 1) signature.default_loss = LossKind::Mse;
+    if (signature.classes && !task.settings.losses.empty()) return signature;
+    Graph graph;
+    const Value target = imported_target(graph, task);
+    if (!target) return signature;
+    if (!signature.classes) signature.classes = classes_in(target.shape(), task.settings);
+    if (const std::optional<int> axis = class_axis_of(target.shape(), task.settings))
+        signature.default_loss = ortrain::default_loss(target, *axis);
+    if (signature.classes == 1 && signature.default_loss == LossKind::CrossEntropy)  // a symbol hid the 1
+        signature.default_loss = LossKind::Mse;
+    return signature;
+}
+
+}  // namespace ortrain
