@@ -56,8 +56,7 @@ FORMS = {
     "clean": CLEAN,
     "byte order mark": CLEAN.encode("utf-8-sig"),
     "utf-16 with tabs": table(delimiter="\t", lineterminator="\r\n").encode("utf-16"),
-    "utf-16 without a mark": CLEAN.encode("utf-16-be"),
-    "windows-1252": CLEAN.encode("cp1252"),
+    "utf-32": CLEAN.encode("utf-32"),
     "gzip": gzip.compress(CLEAN.encode()),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
@@ -133,10 +132,12 @@ def test_stray_quotes_in_a_tsv_swallow_no_rows(ortrain, tmp_path):
     assert_reads_as(ortrain, tmp_path, HOUSES, x=np.eye(3), labels=[[1], [2], [3]])
 
 
-def test_a_row_of_totals_gets_a_warning(ortrain, tmp_path):
+def test_a_row_of_totals_is_refused(ortrain, tmp_path):
     save_probe(tmp_path, (1,), 1)
     save_table(tmp_path, "id,a,price\n1,5,1\n2,6,2\nTotal,11,3\n")
-    assert "line 4: 'id' is 'Total'" in ortrain("run", "model.onnx", *HOUSES).stderr
+    assert "line 4: it says 'Total'" in refusal(ortrain, *HOUSES)
+    save_table(tmp_path, "id,a,price\nEsso,5,1\nShell,6,2\nTotal,4,3\n")
+    ortrain("run", "model.onnx", *HOUSES)
 
 
 def test_json_arrays_are_features_and_labels(ortrain, tmp_path):
@@ -216,7 +217,7 @@ FAULTS = {
     "a,price\n1,2\n3\0,4\n": "line 3: it holds a zero byte",
     "a,price\n": "no rows of data",
     "\n \n": "it is empty",
-    "é,price\n1,2\n".encode() + b"\xff,3\n": "line 3: the UTF-8 is broken",
+    "é,price\n1,2\n".encode() + b"\xff,3\n": "line 3: the text is not UTF-8",
     b"\x7fELF\2\1\1\0\0": "no format that ortrain reads",
     '{"a": 1, "price": 2}\n{"a": 1, "price": }\n': "line 2: the record is not JSON",
     '{"a": 1, "price": 2}\n\n{"price": 3}\n': "line 3: 'a' has no value",

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 
 import numpy as np
 import pytest
@@ -158,7 +159,6 @@ def test_buckets_lose_nothing_and_the_model_carries_its_tokenizer(ortrain, tmp_p
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("--label-column queue", "add --tokenizer"),
         ("--label-column queue --tokenizer tickets.csv", "--tokenizer tickets.csv"),
         (
             "--label-column queue --tokenizer tokenizer.json --text-column subject",
@@ -207,6 +207,13 @@ def examples_of(rows):
     return {"input_ids": padded(ids, END), "attention_mask": mask, "labels": padded(labels, -100)}
 
 
+def joined(encode, asked, said):
+    """The stretches of a prompt and its response. A token that spans the two is the response's."""
+    ids = encode(asked + said)
+    shared = len(os.path.commonprefix([ids, encode(asked)]))
+    return [(ids[:shared], False), ([*ids[shared:], END], True)]
+
+
 def packed(stream, length):
     return examples_of([[(stream[at : at + length], True)] for at in range(0, len(stream) - 1, length)])
 
@@ -239,7 +246,7 @@ def test_documents_are_packed_with_an_end_after_each(ortrain, tmp_path):
 def test_only_responses_are_scored(ortrain, tmp_path, names, flags):
     encode = save_decoder(tmp_path)
     save_records(tmp_path / "chat.jsonl", [dict(zip(names, row, strict=True)) for row in TICKETS])
-    arrays = examples_of([[(encode(asked), False), ([*encode(said), END], True)] for asked, said in TICKETS])
+    arrays = examples_of([joined(encode, *ticket) for ticket in TICKETS])
     flags = ["--data", "chat.jsonl", *TOKENIZER, *flags]
     assert_reads_as(ortrain, tmp_path, flags, both=[*LANGUAGE, "--lora", "*q_proj*"], **arrays)
 
@@ -253,8 +260,8 @@ def test_only_responses_are_scored(ortrain, tmp_path, names, flags):
 def test_a_prompt_that_leaves_no_room_is_left_out(ortrain, tmp_path):
     encode = save_decoder(tmp_path)
     pairs = [("Locked", " out"), (TEXTS[1] * 3, " no"), ("Locked", TEXTS[1] * 3)]
-    save_csv(tmp_path / "chat.csv", ["prompt", "response"], [(a, b.strip()) for a, b in pairs])
-    rows = [[(encode(asked), False), ([*encode(said.strip()), END], True)] for asked, said in pairs[::2]]
+    save_csv(tmp_path / "chat.csv", ["prompt", "response"], pairs)
+    rows = [joined(encode, *pair) for pair in pairs[::2]]
     arrays = {name: array[:, :16] for name, array in examples_of(rows).items()}
     flags = ["--data", "chat.csv", *TOKENIZER, "--max-length", 16]
     notes = assert_reads_as(ortrain, tmp_path, flags, both=LANGUAGE, **arrays)
