@@ -12,11 +12,8 @@ constexpr int64_t default_length = 512;
 int64_t choose_max_length(std::optional<int64_t> fixed, const Reading& reading) {
     const std::optional<int64_t> given = reading.options.max_length;
     const int64_t trained = reading.settled.text->max_length;
-    const int64_t wanted =
-        given ? *given
-        : trained > 0
-            ? trained
-            : fixed.value_or(std::min(default_length, stated_token_limit(reading).value_or(default_length)));
+    const int64_t usual = std::min(default_length, stated_token_limit(reading).value_or(default_length));
+    const int64_t wanted = given.value_or(trained > 0 ? trained : fixed.value_or(usual));
     const int64_t limit = fixed ? *fixed : reading.needs.token_limit(wanted);
     if (limit == 0 || wanted <= limit) return wanted;
     if (given)
@@ -26,6 +23,18 @@ int64_t choose_max_length(std::optional<int64_t> fixed, const Reading& reading) 
 
 bool starts_with(const Tokenizer::Ids& ids, const Tokenizer::Ids& start) {
     return std::ranges::mismatch(ids, start).in2 == start.end();
+}
+
+/// How many of a text's `ids` end at or before that byte: those that its head has by itself, or all but those
+/// of its tail. Either part may be tokenised otherwise near the cut.
+size_t tokens_before(size_t cut, std::string_view text, const Tokenizer::Ids& ids, bool continues,
+                     const Tokenizer& tokenizer) {
+    const Tokenizer::Ids head = tokenizer.encode(text.substr(0, cut), continues);
+    const Tokenizer::Ids tail = tokenizer.encode(text.substr(cut), true);
+    const size_t shared = std::ranges::mismatch(ids, head).in1 - ids.begin();
+    const bool ends_in_tail =
+        tail.size() <= ids.size() && std::equal(tail.rbegin(), tail.rend(), ids.rbegin());
+    return ends_in_tail ? std::max(shared, ids.size() - tail.size()) : shared;
 }
 
 }  // namespace
@@ -94,7 +103,7 @@ void Collector::frame(Record& record) const {
 }
 
 // The passages get the tokens of their joined text, as the model will when it serves. A token belongs to the
-// passage in which it ends, which is the first without which it would not be there.
+// passage in which it ends.
 void Collector::append(std::span<const Passage> passages, bool continues,
                        Tokenizer::Encoding& encoding) const {
     auto& [ids, scored] = encoding;
@@ -111,9 +120,8 @@ void Collector::append(std::span<const Passage> passages, bool continues,
             return;
         }
         length += passage.text.size();
-        const Tokenizer::Ids so_far = tokenizer_.encode(std::string_view(text).substr(0, length), continues);
-        const size_t shared = std::ranges::mismatch(joined, so_far).in1 - joined.begin();
-        scored.resize(std::max(scored.size(), start + shared), passage.scored ? 1 : 0);
+        const size_t boundary = start + tokens_before(length, text, joined, continues, tokenizer_);
+        scored.resize(std::max(scored.size(), boundary), passage.scored ? 1 : 0);
     }
     const Passage& last = passages.back();
     if (last.ends && end_ && (joined.empty() || joined.back() != *end_)) ids.push_back(*end_);

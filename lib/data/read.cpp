@@ -122,8 +122,7 @@ void refuse_unscaled_arrays(const Reading& reading) {
         std::ranges::any_of(reading.settled.features, is_scaled)) {
         throw bad_input(
             "the model was trained on a table's standardised columns, and arrays are not; give it a table, "
-            "or "
-            "add --no-standardize if these are standardised already");
+            "or add --no-standardize if these are standardised already");
     }
 }
 

@@ -31,10 +31,20 @@ struct Census {
     }
 };
 
+/// Numbers in a new label column do not stand for the words that the old one had.
+void forget_old_classes(const Table& table, size_t column, Reading& reading) {
+    std::vector<std::string>& classes = reading.settled.classes;
+    if (classes.empty() || read_number(classes.front()).is_number()) return;
+    bool numbers = true;
+    table.scan([&](const Table::Row& row) { numbers &= read_number(row.cells[column]).is_number(); });
+    if (numbers) classes.clear();
+}
+
 }  // namespace
 
 Table::Columns choose_label_columns(const Table& table, Reading& reading) {
     std::vector<std::string>& names = reading.settled.label_columns;
+    const std::vector<std::string> trained = names;
     if (!reading.options.label_columns.empty()) names = reading.options.label_columns;
     const auto is_there = [&](std::string_view name) {
         return table.find(name) || table.find(fmt::format("{}.0", name));
@@ -55,6 +65,9 @@ Table::Columns choose_label_columns(const Table& table, Reading& reading) {
     }
     Table::Columns columns = table.require_all(names, "--label-column");
     names = table.names(columns);
+    if (reading.use == DataUse::Training && !trained.empty() &&
+        folded(trained.front()) != folded(names.front()))
+        forget_old_classes(table, columns.front(), reading);
     return columns;
 }
 
@@ -99,7 +112,8 @@ bool TableLabels::are_classes() const {
         !survey_.holds_numbers(columns_.front()))
         return true;
     if (has_numbers_for_classes(reading_)) return true;
-    if (needs.labels == Labels::Numbers && !needs.loss_is_open) return false;
+    const bool follows_training = reading_.use == DataUse::HeldOut && !reading_.options.preprocessing.empty();
+    if (needs.labels == Labels::Numbers && (!needs.loss_is_open || follows_training)) return false;
     const Census census(table_, columns_, survey_);
     if (needs.labels == Labels::Numbers) return census.values == std::set{-1.0, 1.0};
     return !census.probabilities && census.whole && census.values.size() <= 2;
@@ -139,8 +153,7 @@ float TableLabels::number(const Table::Row& row, size_t column) const {
     if (reading_.needs.labels == Labels::Binary && (value < 0 || value > 1)) {
         throw bad_input(
             "line {}: {} is {}, but bce-logits takes labels from 0 to 1, or two classes; relabel the rows, "
-            "or "
-            "add --loss mse if these are amounts",
+            "or add --loss mse if these are amounts",
             row.line, shown(table_.names()[column]), shown(row.cells[column]));
     }
     if (std::abs(value) > std::numeric_limits<float>::max())

@@ -199,6 +199,11 @@ void read_texts(const Table& table, Reading& reading) {
 }
 
 void read_plain_text(std::string_view text, Reading& reading) {
+    std::string with_line_feeds;  // a CR alone ends a line only in a text that has no LF
+    if (text.find('\n') == std::string_view::npos && text.find('\r') != std::string_view::npos) {
+        std::ranges::replace_copy(text, std::back_inserter(with_line_feeds), '\r', '\n');
+        text = with_line_feeds;
+    }
     const bool language = reading.needs.labels == DataNeeds::Labels::NextTokens;
     Collector collector(language ? Form::Packed : Form::Framed, reading);
     for (int64_t line = 1, pieces = 0; !text.empty(); ++pieces) {

@@ -146,6 +146,14 @@ def test_a_second_run_remembers_the_loss(ortrain, tmp_path):
     assert json.loads(metadata_of(tmp_path / "out.onnx")["ortrain.loss"])["losses"] == ["mse"]
 
 
+def test_a_new_label_column_has_its_own_classes(ortrain, tmp_path):
+    save_probe(tmp_path, (2,), 2)
+    save_table(tmp_path, [f"{['cat', 'dog'][sign]},{1 - sign}" for sign in SIGNS], "a,b,label,asleep")
+    ortrain("run", "model.onnx", *TABLE, "--ignore-column", "asleep", "-o", "one.onnx")
+    ortrain("run", "one.onnx", "--data", "t.csv", "--label-column", "asleep", "-o", "out.onnx")
+    assert preprocessing_of(tmp_path / "out.onnx")["classes"] == ["0", "1"]
+
+
 ORDER = ["owl", "cat", "emu"]
 PUBLISHED = {
     "id2label": {"id2label": {"2": "EMU", "0": "Owl", "1": "CAT"}},

@@ -2,7 +2,6 @@
 
 import csv
 import json
-import os
 
 import numpy as np
 import pytest
@@ -207,22 +206,25 @@ def examples_of(rows):
     return {"input_ids": padded(ids, END), "attention_mask": mask, "labels": padded(labels, -100)}
 
 
-def joined(encode, asked, said):
+def joined(folder, asked, said):
     """The stretches of a prompt and its response. A token that spans the two is the response's."""
-    ids = encode(asked + said)
-    shared = len(os.path.commonprefix([ids, encode(asked)]))
-    return [(ids[:shared], False), ([*ids[shared:], END], True)]
+    encoding = Tokenizer.from_file(str(folder / "tokenizer.json")).encode(asked + said)
+    count = sum(end <= len(asked) for _, end in encoding.offsets)
+    return [(encoding.ids[:count], False), ([*encoding.ids[count:], END], True)]
 
 
 def packed(stream, length):
     return examples_of([[(stream[at : at + length], True)] for at in range(0, len(stream) - 1, length)])
 
 
-@pytest.mark.parametrize(("copies", "length"), [(1, 16), (400, 128)])  # the longer is tokenized in pieces
-def test_plain_text_is_packed(ortrain, tmp_path, copies, length):
+# The longest is tokenized in pieces.
+@pytest.mark.parametrize(
+    ("copies", "length", "line_end"), [(1, 16, "\r\n"), (1, 16, "\r"), (400, 128, "\r\n")]
+)
+def test_plain_text_is_packed(ortrain, tmp_path, copies, length, line_end):
     encode = save_decoder(tmp_path)
     text = "\n\n".join(TEXTS * copies)
-    (tmp_path / "book.txt").write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
+    (tmp_path / "book.txt").write_bytes(text.replace("\n", line_end).encode("utf-8-sig"))
     flags = ["--data", "book.txt", *TOKENIZER, "--max-length", length]
     assert_reads_as(ortrain, tmp_path, flags, both=LANGUAGE, **packed([*encode(text), END], length))
 
@@ -244,9 +246,9 @@ def test_documents_are_packed_with_an_end_after_each(ortrain, tmp_path):
     ],
 )
 def test_only_responses_are_scored(ortrain, tmp_path, names, flags):
-    encode = save_decoder(tmp_path)
+    save_decoder(tmp_path)
     save_records(tmp_path / "chat.jsonl", [dict(zip(names, row, strict=True)) for row in TICKETS])
-    arrays = examples_of([joined(encode, *ticket) for ticket in TICKETS])
+    arrays = examples_of([joined(tmp_path, *ticket) for ticket in TICKETS])
     flags = ["--data", "chat.jsonl", *TOKENIZER, *flags]
     assert_reads_as(ortrain, tmp_path, flags, both=[*LANGUAGE, "--lora", "*q_proj*"], **arrays)
 
@@ -257,11 +259,21 @@ def test_only_responses_are_scored(ortrain, tmp_path, names, flags):
     assert got["perplexity"] == pytest.approx(np.exp(got["loss"]))
 
 
+def test_a_prompts_own_tokens_are_not_scored_where_the_response_changes_them(ortrain, tmp_path):
+    save_decoder(tmp_path)
+    tokenizer = Tokenizer(models.BPE({"<|endoftext|>": END, "a": 1, "Ċ": 2, "ĊĊ": 3}, [("Ċ", "Ċ")]))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    save_records(tmp_path / "chat.jsonl", [{"prompt": "a\n\n", "response": "a"}])
+    arrays = examples_of([joined(tmp_path, "a\n\n", "a")])
+    assert_reads_as(ortrain, tmp_path, ["--data", "chat.jsonl"], both=LANGUAGE, **arrays)
+
+
 def test_a_prompt_that_leaves_no_room_is_left_out(ortrain, tmp_path):
-    encode = save_decoder(tmp_path)
+    save_decoder(tmp_path)
     pairs = [("Locked", " out"), (TEXTS[1] * 3, " no"), ("Locked", TEXTS[1] * 3)]
     save_csv(tmp_path / "chat.csv", ["prompt", "response"], pairs)
-    rows = [joined(encode, *pair) for pair in pairs[::2]]
+    rows = [joined(tmp_path, *pair) for pair in pairs[::2]]
     arrays = {name: array[:, :16] for name, array in examples_of(rows).items()}
     flags = ["--data", "chat.csv", *TOKENIZER, "--max-length", 16]
     notes = assert_reads_as(ortrain, tmp_path, flags, both=LANGUAGE, **arrays)

@@ -270,7 +270,7 @@ def test_plain_lines(ortrain, tmp_path):
 
     (tmp_path / "latin.txt").write_bytes("tea\ncafé\n".encode("latin-1"))
     for words, message in [
-        (["latin.txt", "--tokenizer", "tokenizer.json"], "latin.txt, line 2: the text is not UTF-8"),
+        (["latin.txt", "--tokenizer", "tokenizer.json"], "latin.txt: line 2: the text is not UTF-8"),
         (
             ["lines.txt", "--tokenizer", "tokenizer.json", "--json-input"],
             "line 1: it is neither a JSON string",
