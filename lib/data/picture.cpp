@@ -11,14 +11,14 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "base/sizes.h"
+#include "data/image_alpha.h"
+#include "data/image_formats.h"
 
 namespace ortrain {
 namespace {
 
 using Bytes = std::string_view;
-
-constexpr Bytes jpeg_magic = "\xFF\xD8\xFF";
-constexpr Bytes png_magic = "\x89PNG\r\n\x1A\n";
 
 const uint8_t* unsigned_data(Bytes bytes) { return reinterpret_cast<const uint8_t*>(bytes.data()); }
 
@@ -62,14 +62,15 @@ struct Orientation {
     bool turns() const { return flip_x || flip_y || transpose; }
     ImageSize turn(ImageSize size) const { return transpose ? ImageSize{size.width, size.height} : size; }
 
-    Picture turn(const Picture& stored) const {
+    template <class Sample>
+    Raster<Sample> turn(const Raster<Sample>& stored) const {
         const auto [height, width] = stored.size;
-        Picture upright(turn(stored.size), stored.channels);
+        Raster<Sample> upright(turn(stored.size), stored.channels);
         for (int64_t y = 0; y < height; ++y) {
-            const uint8_t* row = stored.row(flip_y ? height - 1 - y : y);
+            const Sample* row = stored.row(flip_y ? height - 1 - y : y);
             for (int64_t x = 0; x < width; ++x) {
-                uint8_t* to = upright.row(transpose ? x : y) + (transpose ? y : x) * stored.channels;
-                const uint8_t* from = row + (flip_x ? width - 1 - x : x) * stored.channels;
+                Sample* to = upright.row(transpose ? x : y) + (transpose ? y : x) * stored.channels;
+                const Sample* from = row + (flip_x ? width - 1 - x : x) * stored.channels;
                 for (int64_t channel = 0; channel < stored.channels; ++channel) to[channel] = from[channel];
             }
         }
@@ -77,23 +78,19 @@ struct Orientation {
     }
 };
 
-/// With the weights of ITU-R 601, in 16 bits.
-Picture grey_of(const Picture& colour) {
-    Picture grey(colour.size, 1);
-    const uint8_t* from = colour.pixels.data();
-    for (uint8_t& pixel : grey.pixels) {
-        pixel = (from[0] * 19595 + from[1] * 38470 + from[2] * 7471 + 0x8000) >> 16;
-        from += 3;
-    }
+template <class Sample>
+Raster<Sample> grey_of(const Raster<Sample>& colour) {
+    Raster<Sample> grey(colour.size, 1);
+    for (size_t at = 0; at < grey.samples.size(); ++at) grey.samples[at] = luma(&colour.samples[3 * at]);
     return grey;
 }
 
 /// Adobe stores how much of each ink is absent.
-Picture without_inks(const Picture& inks) {
-    Picture colour(inks.size, 3);
-    for (size_t at = 0; at < colour.pixels.size(); ++at) {
-        const uint8_t* pixel = &inks.pixels[at / 3 * 4];
-        colour.pixels[at] = (pixel[at % 3] * pixel[3] + 127) / 255;
+Raster8 without_inks(const Raster8& inks) {
+    Raster8 colour(inks.size, 3);
+    for (size_t at = 0; at < colour.samples.size(); ++at) {
+        const uint8_t* pixel = &inks.samples[at / 3 * 4];
+        colour.samples[at] = (pixel[at % 3] * pixel[3] + 127) / 255;
     }
     return colour;
 }
@@ -112,20 +109,24 @@ public:
     ImageSize size() const { return {get(TJPARAM_JPEGHEIGHT), get(TJPARAM_JPEGWIDTH)}; }
     Orientation orientation() const { return orientation_; }
 
-    /// A progressive file keeps all of its coefficients until the last scan.
-    int64_t bytes_per_pixel() const { return channels() * (get(TJPARAM_PROGRESSIVE) == 1 ? 3 : 1); }
+    /// A file of several scans keeps all of its coefficients until the last.
+    int64_t bytes_per_pixel() const {
+        const bool is_one_scan =
+            get(TJPARAM_PROGRESSIVE) != 1 && number_at(file_, scan_ + 4, 1) == channels();
+        return channels() * (is_one_scan ? 1 : 3) + 3;
+    }
 
     void verify() const {
         if (file_.find("\xFF\xD9", scan_) == Bytes::npos) throw cut_short();
     }
 
-    Picture decode(ImageSize at_least) const {
+    Image decode(ImageSize at_least, const ImageTransform& /*transform*/) const {
         const auto [height, width] = size();
         int reduction = get(TJPARAM_LOSSLESS) == 1 ? 1 : 8;
         while (reduction > 1 && (height / reduction < at_least.height || width / reduction < at_least.width))
             reduction /= 2;
         check(tj3SetScalingFactor(decoder_.get(), {1, reduction}));
-        Picture picture({divide_up(height, reduction), divide_up(width, reduction)}, channels());
+        Raster8 picture({divide_up(height, reduction), divide_up(width, reduction)}, channels());
         const int format = channels() == 1 ? TJPF_GRAY : channels() == 3 ? TJPF_RGB : TJPF_CMYK;
         check(tj3Decompress8(decoder_.get(), unsigned_data(file_), file_.size(), picture.row(0), 0, format));
         if (format == TJPF_CMYK) return without_inks(picture);
@@ -180,7 +181,9 @@ public:
     PngDecoder& operator=(const PngDecoder&) = delete;
     ~PngDecoder() { png_destroy_read_struct(&png_, &info_, nullptr); }
 
-    void decode(Picture& picture) {
+    /// With alpha, if the image has a channel for it.
+    template <class Sample>
+    void decode(Raster<Sample>& picture) {
         if (info_ == nullptr) throw std::bad_alloc();
         if (setjmp(png_jmpbuf(png_)) != 0) throw bad_input("{}", failure_);
         read(picture);
@@ -188,19 +191,26 @@ public:
 
 private:
     // Nothing here may have a destructor.
-    void read(Picture& picture) {
+    template <class Sample>
+    void read(Raster<Sample>& picture) {
         png_set_keep_unknown_chunks(png_, PNG_HANDLE_CHUNK_NEVER, nullptr,
                                     -1);  // text may inflate without end
         png_read_info(png_, info_);
         png_set_expand(png_);
-        png_set_strip_16(png_);
-        png_set_strip_alpha(png_);
+        if (sizeof(Sample) == 1) png_set_strip_16(png_);
+        if (sizeof(Sample) == 2 && std::endian::native == std::endian::little) png_set_swap(png_);
+        if (picture.channels % 2 == 1) {
+            png_set_strip_alpha(png_);
+        } else {
+            png_set_add_alpha(png_, Raster<Sample>::white, PNG_FILLER_AFTER);  // libpng drops a faulty tRNS
+        }
         const int passes = png_set_interlace_handling(png_);
         png_read_update_info(png_, info_);
-        if (png_get_rowbytes(png_, info_) != picture.size.width * picture.channels)
+        if (png_get_rowbytes(png_, info_) != picture.size.width * picture.channels * sizeof(Sample))
             png_error(png_, "its header is damaged");
         for (int pass = 0; pass < passes; ++pass) {
-            for (int64_t y = 0; y < picture.size.height; ++y) png_read_row(png_, picture.row(y), nullptr);
+            for (int64_t y = 0; y < picture.size.height; ++y)
+                png_read_row(png_, reinterpret_cast<png_bytep>(picture.row(y)), nullptr);
         }
     }
 
@@ -227,6 +237,7 @@ public:
     explicit Png(Bytes file) : file_(file) {
         for_each_chunk([&](Bytes chunk, size_t) {
             if (chunk.starts_with("eXIf")) orientation_ = Orientation::of(chunk.substr(4));
+            has_colour_key_ |= chunk.starts_with("tRNS");
         });
         if (file.substr(12, 4) != "IHDR") throw bad_input("it has no header");
         check_size(size());
@@ -236,7 +247,9 @@ public:
         return {static_cast<int64_t>(number_at(file_, 20, 4)), static_cast<int64_t>(number_at(file_, 16, 4))};
     }
     Orientation orientation() const { return orientation_; }
-    int64_t bytes_per_pixel() const { return (number_at(file_, 25, 1) & PNG_COLOR_MASK_COLOR) != 0 ? 3 : 1; }
+    int64_t bytes_per_pixel() const {
+        return (2 * colours() + (has_alpha() ? 1 : 0)) * (has_16_bits() ? 2 : 1);
+    }
 
     // A chunk whose name starts in lower case can be done without.
     void verify() const {
@@ -246,17 +259,33 @@ public:
         });
     }
 
-    Picture decode(ImageSize /*at_least*/) const {
-        Picture picture(size(), bytes_per_pixel());
-        PngDecoder(file_).decode(picture);
-        return picture;
+    Image decode(ImageSize /*at_least*/, const ImageTransform& transform) const {
+        const bool blends = has_alpha() && transform.blends_alpha;
+        if (has_16_bits() && transform.keeps_16_bits) return decode_as<uint16_t>(blends);
+        return decode_as<uint8_t>(blends);
     }
 
 private:
+    static constexpr size_t signature_bytes = 8;
+
+    int64_t colours() const { return (number_at(file_, 25, 1) & PNG_COLOR_MASK_COLOR) != 0 ? 3 : 1; }
+    bool has_alpha() const {
+        return (number_at(file_, 25, 1) & PNG_COLOR_MASK_ALPHA) != 0 || has_colour_key_;
+    }
+    bool has_16_bits() const { return number_at(file_, 24, 1) == 16; }
+
+    template <class Sample>
+    Raster<Sample> decode_as(bool blends) const {
+        Raster<Sample> image(size(), colours() + (blends ? 1 : 0));
+        PngDecoder(file_).decode(image);
+        if (blends) return blended(image);
+        return image;
+    }
+
     /// With its name before its data.
     template <class Visitor>
     void for_each_chunk(Visitor visit) const {
-        for (Bytes rest = file_.substr(png_magic.size());;) {
+        for (Bytes rest = file_.substr(signature_bytes);;) {
             const size_t length = number_at(rest, 0, 4);
             if (rest.size() < length + 12) throw cut_short();
             if (rest.substr(4, 4) == "IEND") return;
@@ -267,40 +296,44 @@ private:
 
     Bytes file_;
     Orientation orientation_;
+    bool has_colour_key_ = false;
 };
 
 template <class Visitor>
 auto with_format(std::span<const std::byte> file, Visitor visit) {
     const Bytes bytes = as_text(file);
-    if (bytes.starts_with(jpeg_magic)) return visit(Jpeg(bytes));
-    if (bytes.starts_with(png_magic)) return visit(Png(bytes));
+    const std::optional<std::string_view> format = image_format_of(bytes);
+    if (format == "JPEG") return visit(Jpeg(bytes));
+    if (format == "PNG") return visit(Png(bytes));
+    if (format) throw bad_input("it is {}", *format);
     throw bad_input("{}", failed_download(bytes).value_or("it is neither JPEG nor PNG"));
 }
 
 }  // namespace
 
-bool is_picture(std::span<const std::byte> file) {
-    return as_text(file).starts_with(jpeg_magic) || as_text(file).starts_with(png_magic);
-}
+bool is_picture(std::span<const std::byte> file) { return image_format_of(as_text(file)).has_value(); }
 
 PictureFacts inspect_picture(std::span<const std::byte> file) {
     return with_format(file, [&](const auto& format) {
         format.verify();
         const auto [height, width] = format.size();
-        // Turning it, or changing its colours, makes a second picture beside the first. Decoders keep some
-        // rows.
-        const int64_t bytes = height * width * (format.bytes_per_pixel() + 3) + 256 * width;
+        // Each pixel counts twice, since turning an image or changing its colours makes a second one.
+        // Decoders keep some rows, and filters some weights for each row and column.
+        const int64_t bytes = height * width * format.bytes_per_pixel() + 256 * (height + width);
         return PictureFacts{format.orientation().turn(format.size()), bytes + std::ssize(file)};
     });
 }
 
-Picture decode_picture(std::span<const std::byte> file, ImageSize at_least, bool grey) {
+Image decode_picture(std::span<const std::byte> file, ImageSize at_least, const ImageTransform& transform) {
     return with_format(file, [&](const auto& format) {
         const Orientation orientation = format.orientation();
-        Picture picture = format.decode(orientation.turn(at_least));
-        if (grey && picture.channels > 1) picture = grey_of(picture);
-        if (orientation.turns()) picture = orientation.turn(picture);
-        return picture;
+        Image image = format.decode(orientation.turn(at_least), transform);
+        const auto finish = [&](auto& raster) {
+            if (transform.channels == 1 && raster.channels > 1) raster = grey_of(raster);
+            if (orientation.turns()) raster = orientation.turn(raster);
+        };
+        std::visit(finish, image);
+        return image;
     });
 }
 

@@ -2,48 +2,22 @@
 
 #include <array>
 #include <cmath>
+#include <mutex>
+
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 
 #include "base/files.h"
 #include "data/hash.h"
+#include "data/image_array.h"
+#include "data/image_config.h"
 #include "data/resize.h"
 
 namespace ortrain {
 namespace {
 
 constexpr int64_t any = ColumnSpec::any;
-
-/// How one picture lies in the model's input. The size may be open.
-struct Layout {
-    enum class Order { Planes, Pixels, Grey, Flat };
-
-    Order order;
-    int64_t channels;
-    ImageSize size;
-
-    Extents shape() const {
-        if (order == Order::Planes) return {channels, size.height, size.width};
-        if (order == Order::Pixels) return {size.height, size.width, channels};
-        return order == Order::Grey ? Extents{size.height, size.width} : Extents{size.height * size.width};
-    }
-};
-
-Layout layout_of(const ColumnSpec& input, std::optional<ImageSize> given) {
-    using enum Layout::Order;
-    const Extents& shape = input.shape;
-    const auto is_channels = [](int64_t extent) { return extent == 1 || extent == 3; };
-    if (shape.size() == 3 && is_channels(shape[0])) return {Planes, shape[0], {shape[1], shape[2]}};
-    if (shape.size() == 3 && is_channels(shape[2])) return {Pixels, shape[2], {shape[0], shape[1]}};
-    if (shape.size() == 3 && shape[0] == any) return {Planes, 3, {shape[1], shape[2]}};
-    if (shape.size() == 2) return {Grey, 1, {shape[0], shape[1]}};
-    if (shape.size() == 1 && shape[0] != any) {
-        const int64_t side = std::llround(std::sqrt(shape[0]));
-        const ImageSize size = given.value_or(ImageSize{side, side});
-        if (checked_multiply(size.height, size.width) == shape[0]) return {Flat, 1, size};
-    }
-    throw bad_input(
-        "it holds pictures, but '{}' takes {}; use a model that takes a height, a width and 1 or 3 channels",
-        input.name, format_wanted(shape));
-}
 
 /// Small pictures of one size keep it. Others get the size that most pretrained models had.
 ImageSize guess_size(std::span<const PictureFacts> facts) {
@@ -53,10 +27,18 @@ ImageSize guess_size(std::span<const PictureFacts> facts) {
     return alike && std::max(first.height, first.width) <= usual ? first : ImageSize{usual, usual};
 }
 
-Layout settle_layout(const ColumnSpec& input, std::span<const PictureFacts> facts, Reading& reading) {
+ImageLayout settle_layout(const ColumnSpec& input, std::span<const PictureFacts> facts,
+                          const ImageConfig& config, Reading& reading) {
     std::optional<ImageSize> given = reading.options.image_size;
-    if (!given && reading.settled.image) given = reading.settled.image->size;
-    Layout layout = layout_of(input, given);
+    if (!given) given = reading.settled.image ? reading.settled.image->size : config.size;
+    const std::optional<ImageLayout> fitting = ImageLayout::of(input.shape, given);
+    if (!fitting) {
+        throw bad_input(
+            "it holds pictures, but '{}' takes {}; use a model that takes a height, a width and 1 or 3 "
+            "channels",
+            input.name, format_wanted(input.shape));
+    }
+    ImageLayout layout = *fitting;
     ImageSize& size = layout.size;
     const bool open = size.height == any || size.width == any;
     const ImageSize chosen = given.value_or(guess_size(facts));
@@ -77,41 +59,39 @@ Layout settle_layout(const ColumnSpec& input, std::span<const PictureFacts> fact
     return layout;
 }
 
-Normalization settle_normalization(const ColumnSpec& input, int64_t channels, Reading& reading) {
-    const auto& trained = reading.settled.image;
-    Normalization normalization =
-        reading.options.normalization.value_or(trained ? trained->normalization : Normalization{});
-    const bool plain = normalization == Normalization{};
-    if (!is_float(input.dtype) && (input.dtype != DType::U8 || !plain)) {
-        throw bad_input("'{}' is {}, but pictures are floats, or uint8 without --normalize", input.name,
-                        input.dtype);
+/// From the flags, then the model's record, then the files beside it.
+ImageTransform settle_transform(const ColumnSpec& input, const ImageLayout& layout, const ImageConfig& config,
+                                Reading& reading) {
+    const DataOptions& options = reading.options;
+    ImageTransform transform =
+        reading.settled.image.value_or(ImageTransform{.size = config.size.value_or(layout.size),
+                                                      .resample = config.resample,
+                                                      .crop = config.crop,
+                                                      .blends_alpha = !options.as_version_1,
+                                                      .keeps_16_bits = !options.as_version_1});
+    transform.set_size(layout.size);
+    transform.channels = layout.channels;
+    if (options.normalization) {
+        transform.normalization = *options.normalization;
+    } else if (is_float(input.dtype)) {
+        transform.normalization = config.normalization_for(layout.channels).value_or(transform.normalization);
     }
-    for (const std::vector<double>* numbers : {&normalization.mean, &normalization.deviation}) {
-        if (numbers->size() == 1 || std::ssize(*numbers) == channels) continue;
-        throw bad_input(
-            "--normalize has numbers for {} channels, but '{}' has {}; give one for all, or one for each",
-            numbers->size(), input.name, channels);
+    check_normalization(transform.normalization, input, layout.channels);
+    if (config.size) {
+        reading.note("as {} says, images are {} to {}x{}", config.file.string(),
+                     transform.crop ? "resized, and their centres cropped" : "stretched", layout.size.height,
+                     layout.size.width);
     }
-    if (!trained && !reading.options.normalization && is_float(input.dtype))
-        reading.note(
-            "pixels run from 0 to 1; a model that was trained on ImageNet mostly wants --normalize imagenet");
-    return normalization;
+    return transform;
 }
 
-/// What each of the 256 levels of each channel becomes. It is worked in float32, as torchvision does.
-Tensor levels_of(const Normalization& normalization, int64_t channels, DType dtype) {
-    Tensor levels(dtype, {channels, 256});
-    for (int64_t channel = 0; channel < channels; ++channel) {
-        const auto mean = static_cast<float>(normalization.mean[channel % normalization.mean.size()]);
-        const auto deviation =
-            static_cast<float>(normalization.deviation[channel % normalization.deviation.size()]);
-        for (int level = 0; level < 256; ++level) {
-            const auto value = static_cast<float>(level);
-            levels.set_number(channel * 256 + level,
-                              is_float(dtype) ? (value / 255 - mean) / deviation : value);
-        }
-    }
-    return levels;
+/// glibc would keep freed blocks of up to 32 MiB, in a heap for each thread that has decoded an image.
+void return_large_blocks_when_freed() {
+#ifdef __GLIBC__
+    constexpr int large = 1 << 20;
+    mallopt(M_MMAP_THRESHOLD, large);
+    mallopt(M_TRIM_THRESHOLD, 2 * large);
+#endif
 }
 
 /// The part of a picture that an example shows, in fractions of its sides.
@@ -144,75 +124,72 @@ struct View {
     }
 };
 
-class PictureArray : public LazyArray {
-public:
-    PictureArray(std::filesystem::path folder, std::vector<std::string> files, Layout layout, Tensor levels,
-                 Augmentation augmentation)
-        : folder_(std::move(folder)),
-          files_(std::move(files)),
-          layout_(layout),
-          levels_(std::move(levels)),
-          augmentation_(augmentation) {}
+/// The files of one data set.
+struct Source {
+    std::filesystem::path folder;
+    std::vector<std::string> files;
+    Augmentation augmentation;
+    int64_t decoding_bytes = 0;  ///< of the largest
+    std::mutex decoding;         ///< the plan has room for one image at a time
+};
 
-    int64_t examples() const override { return std::ssize(files_); }
-    Extents shape() const override { return layout_.shape(); }
+class PictureArray : public ImageArray {
+public:
+    PictureArray(std::shared_ptr<Source> source, const ImageLayout& layout, ImageTransform transform,
+                 DType dtype)
+        : source_(std::move(source)),
+          transform_(std::move(transform)),
+          encoder_(layout, transform_.normalization, dtype) {}
+
+    int64_t examples() const override { return std::ssize(source_->files); }
+    Extents shape() const override { return layout().shape(); }
+    const ImageLayout& layout() const override { return encoder_.layout(); }
+    int64_t cost() const override { return source_->decoding_bytes; }
+
+    std::shared_ptr<const ImageArray> with(const Normalization& normalization) const override {
+        ImageTransform transform = transform_;
+        transform.normalization = normalization;
+        return std::make_shared<PictureArray>(source_, layout(), std::move(transform), encoder_.dtype());
+    }
 
     void write(int64_t row, const Selection& selection, DType dtype, std::byte* to) const override {
-        ensure(dtype == levels_.dtype(), "pictures keep the type of the input that they were read for");
-        const View view =
-            selection.augmentation ? View::drawn(augmentation_, *selection.augmentation, row) : View{};
-        const Picture whole = decode(row, view);
-        const Picture picture = resized(whole, view.within(whole.size), layout_.size);
-        switch (size_of(dtype)) {
-            case 1: return spread<uint8_t>(picture, view.flipped, to);
-            case 2: return spread<uint16_t>(picture, view.flipped, to);
-            case 4: return spread<uint32_t>(picture, view.flipped, to);
-            default: return spread<uint64_t>(picture, view.flipped, to);
-        }
+        ensure(dtype == encoder_.dtype(), "pictures keep the type of the input that they were read for");
+        const View view = selection.augmentation
+                              ? View::drawn(source_->augmentation, *selection.augmentation, row)
+                              : View{};
+        const auto encode = [&](const auto& whole) {
+            encoder_.write(resized(whole, Resizing::of(view.within(whole.size), transform_)), view.flipped,
+                           to);
+        };
+        const std::scoped_lock lock(source_->decoding);
+        std::visit(encode, decode(row, view));
     }
 
 private:
-    // With twice the pixels left along each side, reducing a JPEG changes the result very little.
-    Picture decode(int64_t row, const View& view) const {
-        const auto enough = [](int64_t extent, double fraction) {
+    /// With twice the pixels left along each side, reducing a JPEG changes the result very little.
+    ImageSize enough_for(const View& view) const {
+        const std::optional<CentreCrop>& crop = transform_.crop;
+        if (crop && crop->resize == CentreCrop::Resize::None) return {most_pixels, most_pixels};
+        const ImageSize size = crop ? crop->size : transform_.size;
+        const auto twice = [](int64_t extent, double fraction) {
             return std::llround(2 * static_cast<double>(extent) / fraction);
         };
-        const std::filesystem::path path = folder_ / files_[row];
+        return {twice(size.height, view.height), twice(size.width, view.width)};
+    }
+
+    Image decode(int64_t row, const View& view) const {
+        const std::filesystem::path path = source_->folder / source_->files[row];
         const MappedFile file(path);
         try {
-            return decode_picture(
-                file.bytes(),
-                {enough(layout_.size.height, view.height), enough(layout_.size.width, view.width)},
-                layout_.channels == 1);
+            return decode_picture(file.bytes(), enough_for(view), transform_);
         } catch (const Error& error) {
             throw bad_input("cannot decode {}: {}; replace it or remove it", path.string(), error.what());
         }
     }
 
-    /// Looks each level up, as the bits of an element. A grey picture fills every channel.
-    template <class Bits>
-    void spread(const Picture& picture, bool flipped, std::byte* example) const {
-        const auto [height, width] = picture.size;
-        const bool interleaved = layout_.order == Layout::Order::Pixels;
-        const int64_t stride = interleaved ? layout_.channels : 1;
-        const int64_t step = flipped ? -picture.channels : picture.channels;
-        for (int64_t channel = 0; channel < layout_.channels; ++channel) {
-            const Bits* levels = reinterpret_cast<const Bits*>(levels_.bytes().data()) + channel * 256;
-            Bits* plane = reinterpret_cast<Bits*>(example) + channel * (interleaved ? 1 : height * width);
-            for (int64_t y = 0; y < height; ++y) {
-                const uint8_t* from = picture.row(y) + (flipped ? width - 1 : 0) * picture.channels +
-                                      channel % picture.channels;
-                Bits* to = plane + y * width * stride;
-                for (int64_t x = 0; x < width; ++x) to[x * stride] = levels[from[x * step]];
-            }
-        }
-    }
-
-    std::filesystem::path folder_;
-    std::vector<std::string> files_;
-    Layout layout_;
-    Tensor levels_;
-    Augmentation augmentation_;
+    std::shared_ptr<Source> source_;
+    ImageTransform transform_;
+    ImageEncoder encoder_;
 };
 
 }  // namespace
@@ -220,21 +197,26 @@ private:
 void add_picture_array(const std::filesystem::path& folder, std::span<const PictureFacts> facts,
                        Reading& reading) {
     const ColumnSpec input = reading.lone_input("pictures");
-    const Layout layout = settle_layout(input, facts, reading);
-    const Normalization normalization = settle_normalization(input, layout.channels, reading);
-    reading.settled.image = {layout.size, layout.channels, normalization};
+    const bool is_settled = reading.settled.image || reading.options.as_version_1;
+    const ImageConfig config = is_settled ? ImageConfig{} : ImageConfig::read(reading.needs.files);
+    const ImageLayout layout = settle_layout(input, facts, config, reading);
+    const ImageTransform transform = settle_transform(input, layout, config, reading);
+    reading.settled.image = transform;
 
     Contents& contents = reading.contents;
+    const auto source = std::make_shared<Source>(folder, contents.files, reading.options.augmentation);
     for (const PictureFacts& picture : facts) {
-        const int64_t resizing =
-            (picture.size.height + layout.size.height) * layout.size.width * layout.channels;
-        contents.lazy_bytes = std::max(contents.lazy_bytes, picture.decoding_bytes + resizing);
+        // Of 16 bits: its rows at the new width, the result, and that as floats.
+        const int64_t rows = picture.size.height + 3 * layout.size.height;
+        const int64_t resizing = rows * layout.size.width * layout.channels * sizeof(uint16_t);
+        source->decoding_bytes = std::max(source->decoding_bytes, picture.decoding_bytes + resizing);
     }
+    if (constexpr int64_t noticeable = 4 << 20; source->decoding_bytes > noticeable)
+        return_large_blocks_when_freed();
+    contents.lazy_bytes = source->decoding_bytes;
     for (const std::string& file : contents.files)
         contents.lazy_bytes += sizeof(std::string) + file.size() + 2 * sizeof(void*);
-    contents.lazy[input.name] = std::make_shared<PictureArray>(
-        folder, contents.files, layout, levels_of(normalization, layout.channels, input.dtype),
-        reading.options.augmentation);
+    contents.lazy[input.name] = std::make_shared<PictureArray>(source, layout, transform, input.dtype);
 }
 
 }  // namespace ortrain

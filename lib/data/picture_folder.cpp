@@ -1,10 +1,12 @@
 #include "data/picture_folder.h"
 
 #include <fmt/ranges.h>
+#include <omp.h>
 
 #include "base/files.h"
 #include "data/classes.h"
 #include "data/hash.h"
+#include "data/image_formats.h"
 #include "data/picture_array.h"
 #include "data/words.h"
 
@@ -85,9 +87,7 @@ struct Finding {
 };
 
 Finding examine(const fs::path& path) {
-    const bool named_so = is_among(
-        path.extension().string(),
-        {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".heic", ".avif"});
+    const bool named_so = has_image_extension(path);
     bool looks_so = false;
     try {
         const MappedFile file(path);
@@ -99,27 +99,45 @@ Finding examine(const fs::path& path) {
     return {};
 }
 
+/// Each thread has a whole file in memory, so large files get few threads.
+std::vector<Finding> examine_all(const fs::path& folder, const Names& files, Reading& reading) {
+    constexpr int64_t room = 32 << 20;
+    int64_t largest = 1;
+    for (const std::string& file : files) {
+        std::error_code failure;
+        const auto bytes = static_cast<int64_t>(fs::file_size(folder / file, failure));
+        if (!failure) largest = std::max(largest, bytes);
+    }
+    const int64_t wanted = reading.options.threads > 0 ? reading.options.threads : omp_get_max_threads();
+    const int64_t threads = std::clamp<int64_t>(room / largest, 1, wanted);
+
+    std::vector<Finding> findings(files.size());
+    in_parallel(std::ssize(files), static_cast<int>(threads),
+                [&](int64_t at) { findings[at] = examine(folder / files[at]); });
+    // One file is counted with its decoding.
+    reading.contents.loading_bytes += (threads - 1) * largest;
+    return findings;
+}
+
 void report_unreadable(Names faults, int64_t readable, Reading& reading) {
     if (faults.empty()) return;
     const int64_t count = std::ssize(faults);
+    const bool skips = readable > 0 && (reading.options.skips_bad_images || reading.options.as_version_1);
     constexpr int64_t most_named = 10;
-    if (count > most_named) {
+    if (count > most_named && !skips) {
         faults.resize(most_named);
         faults.push_back(fmt::format("and {} more", count - most_named));
     }
     const std::string what =
         fmt::format("{} of {} pictures cannot be read: {}", count, count + readable, fmt::join(faults, ", "));
-    if (count > std::max<int64_t>(3, (count + readable) / 100) || count >= readable)
-        throw bad_input("{}; remove them, or save them again as JPEG or PNG", what);
-    reading.warn("{}; they are skipped", what);
+    if (skips) return reading.warn("{}; they are skipped", what);
+    throw bad_input("{}; save them again as JPEG or PNG{}", what,
+                    readable > 0 ? ", or add --skip-bad-images to leave them out" : "");
 }
 
 /// Keeps the readable pictures among the files, as the examples.
 std::vector<PictureFacts> keep_pictures(const fs::path& folder, const Names& files, Reading& reading) {
-    std::vector<Finding> findings(files.size());
-    in_parallel(std::ssize(files), reading.options.threads,
-                [&](int64_t at) { findings[at] = examine(folder / files[at]); });
-
+    const std::vector<Finding> findings = examine_all(folder, files, reading);
     Contents& contents = reading.contents;
     std::vector<PictureFacts> facts;
     Names faults;
@@ -129,7 +147,7 @@ std::vector<PictureFacts> keep_pictures(const fs::path& folder, const Names& fil
         contents.loading_bytes +=
             sizeof(Finding) + 2 * (sizeof(PictureFacts) + sizeof(std::string) + files[at].size());
         if (reading.wants_labels() && files[at].find('/') == std::string::npos) {
-            if (finding.facts) loose.push_back(files[at]);
+            if (finding.facts || !finding.fault.empty()) loose.push_back(files[at]);
         } else if (finding.facts) {
             facts.push_back(*finding.facts);
             contents.files.push_back(files[at]);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "data/picture.h"
+#include "data/image_raster.h"
 
 namespace ortrain {
 
@@ -10,8 +10,19 @@ struct Crop {
     ImageSize size;
 };
 
-/// A part of a picture at another size, through a triangle filter that widens as the picture shrinks. It
-/// rounds as Pillow's bilinear resizing does, and so gives the same bytes.
-Picture resized(const Picture& picture, Crop crop, ImageSize size);
+/// Resizes the `source` of an image to `size`, and keeps the `window` of that.
+struct Resizing {
+    Crop source;
+    ImageSize size;
+    Crop window;
+    Resample resample = Resample::Bilinear;
+
+    /// What takes the source to the transform's size. One that is too small for a centre crop is enlarged.
+    static Resizing of(Crop source, const ImageTransform& transform);
+};
+
+/// Through a filter that widens as the image shrinks. It rounds as Pillow does, and so gives the same bytes.
+template <class Sample>
+Raster<Sample> resized(const Raster<Sample>& image, const Resizing& resizing);
 
 }  // namespace ortrain

@@ -3,7 +3,6 @@
 #include "train/footprint.h"
 #include "train/memory_budget.h"
 #include "train/provenance.h"
-#include "train/task_data.h"
 
 namespace ortrain {
 namespace {
@@ -43,7 +42,7 @@ Job Job::for_training(Task task, const JobOptions& options, const Log& log) {
     check_validation(options);
     Job job(std::move(task), options);
     Examples training = options.data.empty() ? Examples::synthetic(job.task(), job.options_.sizes, log)
-                                             : job.read(options.data, DataUse::Training, log);
+                                             : job.read({options.data}, log);
     std::optional<Examples> held_out;
     if (options.validation_split) {
         RowSplit split = split_rows(std::ssize(training.rows), *options.validation_split, options.seed);
@@ -51,7 +50,8 @@ Job Job::for_training(Task task, const JobOptions& options, const Log& log) {
         held_out->rows = std::move(split.validation);
         training.rows = std::move(split.training);
     } else if (!options.validation_data.empty()) {
-        held_out = job.read(options.validation_data, DataUse::HeldOut, log);
+        held_out =
+            job.read({.path = options.validation_data, .use = DataUse::HeldOut, .is_first = false}, log);
     }
     job.build(std::move(training), std::move(held_out), log);
     if (options.largest_batch) job = with_largest_batch(job, log);
@@ -64,8 +64,8 @@ Job Job::for_training(Task task, const JobOptions& options, const Log& log) {
 
 Job Job::for_inference(Task task, Work work, const JobOptions& options, const Log& log) {
     Job job(std::move(task), options);
-    job.inference_ =
-        job.plan_inference(job.read(options.data, DataUse::HeldOut, log, work == Work::Evaluate), work, log);
+    job.inference_ = job.plan_inference(
+        job.read({options.data, DataUse::HeldOut, work == Work::Evaluate}, log), work, log);
     job.compile(log);
     return job;
 }
@@ -88,12 +88,10 @@ Job Job::with_batch_size(int64_t batch_size, int rank) const {
 }
 
 /// The first data that is read settles how the rest is, unless the model's earlier training did.
-Examples Job::read(const std::filesystem::path& path, DataUse use, const Log& log, bool with_labels) {
+Examples Job::read(const ExampleSource& source, const Log& log) {
     std::string& preprocessing = options_.format.preprocessing;
     if (preprocessing.empty()) preprocessing = stored_preprocessing(task());
-    const Dataset data = read_for(task(), options_.sizes, path, use, options_.format, log, with_labels);
-    if (!data.preprocessing().empty()) preprocessing = data.preprocessing();
-    return Examples::fit(task(), data, options_.sizes, log, with_labels);
+    return read_examples(task(), options_.sizes, source, options_.format, log);
 }
 
 void Job::build(Examples training, std::optional<Examples> held_out, const Log& log) {

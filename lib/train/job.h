@@ -4,6 +4,7 @@
 
 #include "runtime/providers.h"
 #include "train/dealer.h"
+#include "train/input_scaling.h"
 
 namespace ortrain {
 
@@ -67,7 +68,7 @@ public:
 private:
     Job(Task task, const JobOptions& options);
 
-    Examples read(const std::filesystem::path& path, DataUse use, const Log& log, bool with_labels = true);
+    Examples read(const ExampleSource& source, const Log& log);
     void build(Examples training, std::optional<Examples> held_out, const Log& log);
     Pass plan_training(Examples examples, const Log& log);
     Pass plan_inference(Examples examples, Work work, const Log& log);

@@ -88,9 +88,13 @@ KINDS = {
     "palette": [
         encoded(noise().quantize(200)),
         encoded(noise().quantize(4), bits=2),
-        encoded(noise().quantize(16), transparency=3),
+        encoded(noise().quantize(16), bits=4),
     ],
-    "alpha and interlacing": [encoded(noise(channels=4)), interlaced_png(noise(seed=1)), PLAIN[2]],
+    "opaque alpha and interlacing": [
+        encoded(noise().convert("RGBA")),
+        interlaced_png(noise(seed=1)),
+        PLAIN[2],
+    ],
     "sizes": [encoded(noise(*size)) for size in [(1, 1), (8, 10), (3, 200), (150, 97), (8, 5), (5, 10)]],
     "jpeg": [
         encoded(noise(), "JPEG"),
@@ -117,14 +121,15 @@ def test_pictures_are_pillows(ortrain, tmp_path, kind):
     assert_reads_as(ortrain, tmp_path, DATA, x=planes_of(KINDS[kind]), labels=labels)
 
 
-def test_sixteen_bits_keep_their_range(ortrain, tmp_path):
+def test_sixteen_bits_are_kept(ortrain, tmp_path):
     levels = [integers(65536, 8, 10, channels).astype(">u2") for channels in (1, 3, 4)]
+    levels[2][..., 3] = 65535
     files = [
         handmade_png(10, 8, 16, kind, [row.tobytes() for row in rows])
         for kind, rows in zip((0, 2, 6), levels, strict=True)
     ]
     save_probe(tmp_path, (8, 10, 3), 3)
-    x = np.float32([np.broadcast_to(each[..., :3] >> 8, (8, 10, 3)) for each in levels]) / 255
+    x = np.float32([np.broadcast_to(each[..., :3], (8, 10, 3)) for each in levels]) / 65535
     assert_reads_as(ortrain, tmp_path, DATA, x=x, labels=save_folder(tmp_path / "flowers", files))
 
 
@@ -262,12 +267,15 @@ def test_hidden_and_other_files_are_skipped(ortrain, tmp_path, labels):
     assert "cannot be read" not in notes
 
 
-def test_a_few_unreadable_pictures_are_named_and_more_stop_the_run(ortrain, tmp_path, labels):
+def test_unreadable_pictures_are_named_and_stop_the_run_unless_skipped(ortrain, tmp_path, labels):
     jpeg = encoded(noise(), "JPEG")
     broken = {"cut.png": PLAIN[0][:-20], "cut.jpg": jpeg[:-20], "page.jpg": b"<html>"}
     for name, file in broken.items():
         (tmp_path / "flowers/rose" / name).write_bytes(file)
-    notes = assert_reads_as(ortrain, tmp_path, DATA, x=planes_of(PLAIN), labels=labels)
+    assert "3 of 9 pictures cannot be read" in refusal(ortrain, *DATA)
+    notes = assert_reads_as(
+        ortrain, tmp_path, [*DATA, "--skip-bad-images"], x=planes_of(PLAIN), labels=labels
+    )
     assert "3 of 9 pictures cannot be read" in notes
     assert all(f"rose/{name}" in notes for name in broken)
 
