@@ -149,7 +149,7 @@ private:
 
     std::optional<Normalization> normalization() const {
         const bool has_moments = config_.has("image_mean") && config_.has("image_std");
-        const bool normalizes = config_.flag("do_normalize", has_moments);
+        const bool normalizes = config_.flag("do_normalize", has_moments && !is("MobileViT"));
         const bool is_told = config_.has("do_normalize") || config_.has("do_rescale") ||
                              config_.has("rescale_factor") || is("MobileViT");
         if (normalizes ? !has_moments : !is_told) return std::nullopt;

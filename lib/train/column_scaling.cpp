@@ -18,7 +18,7 @@ double mean_square_after(const Stem& stem, const Task& task, const Examples& exa
     double sum = 0;
     double count = 0;
     for (const Rows& rows : probe.sample(std::max(most_rows / 8, probe.batch_size()), 1)) {
-        for (const Tensor& end : probe.run(probe.gather(examples.columns.front(), rows), rows)) {
+        for (const Tensor& end : probe.run(probe.gather(probe.input(), rows), rows)) {
             for (const double element : end.numbers()) sum += element * element;
             count += end.size();
         }
@@ -55,7 +55,7 @@ bool fits_raw_columns(const Task& task, const Examples& standardised,
     if (!is_labelled(standardised)) return false;
     LossTrial trial(task, standardised, threads, 2, most_rows);
     if (trial.examples() < 2) return false;
-    const Column& column = standardised.columns.front();
+    const Column& column = standardised.columns[*lone_input_of(standardised)];
     const std::vector<Affine> inverses = inverses_of(features);
     const double raw = trial.loss(column, [&](Tensor& batch) {
         for (int64_t at = 0; at < batch.size(); ++at) {

@@ -38,7 +38,9 @@ bool moves(const OnnxNode& node) {
 class StemFinder {
 public:
     StemFinder(const OnnxGraph& graph, const std::string& input, bool with_batch_norm)
-        : graph_(graph), with_batch_norm_(with_batch_norm), reach_{{input, Reach::Moved}} {}
+        : graph_(graph),
+          with_batch_norm_(with_batch_norm),
+          reach_{{input, Reach::Moved}, {labels_name, Reach::Mixed}} {}
 
     Stem find() {
         for (const OnnxNode& node : graph_.nodes) {
@@ -111,7 +113,7 @@ std::vector<Affine> measure(const Stem& stem, const Task& task, const Examples& 
         return values_named(graph, task, options, stem.ends);
     });
     // A grey image may become three channels, but a table's cell that becomes more is being embedded.
-    const int64_t widest = (examples.inputs.front().shape.size() > 1 ? 3 : 1) * probe.filled(0).size();
+    const int64_t widest = (probe.input().shape().size() > 1 ? 3 : 1) * probe.filled(0).size();
     const auto widens = [&](Value end) { return product(end.shape()).constant() > widest; };
     if (std::ranges::any_of(probe.values(), widens)) return {};
 

@@ -2,7 +2,7 @@
 
 #include "train/probe.h"
 
-/// What a model does to its first input before any layer mixes the elements.
+/// What a model does to its one input before any layer mixes the elements.
 namespace ortrain {
 
 /// The nodes that only move the input's elements, and shift and scale them by constants.

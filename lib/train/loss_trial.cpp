@@ -42,7 +42,8 @@ LossTrial::LossTrial(const Task& task, const Examples& examples, int threads, in
 }
 
 const Column& LossTrial::labels() const {
-    return head_.labels ? examples_.column_for(head_.labels) : examples_.columns.back();
+    return head_.labels ? examples_.column_for(head_.labels)
+                        : *std::ranges::find(examples_.columns, labels_name, &Column::name);
 }
 
 LossKind LossTrial::kind() const {

@@ -4,7 +4,7 @@
 
 namespace ortrain {
 
-/// The model's loss on one sample of labelled examples, with its first input scaled in several ways.
+/// The model's loss on one sample of labelled examples, with its input scaled in several ways.
 class LossTrial {
 public:
     /// The sample has `most` examples, or as many as so many `ways` of running it can afford.

@@ -15,6 +15,9 @@ using Numbers = std::vector<double>;
 
 constexpr double usual_grey = 0.45;
 
+/// From -1 to 1.
+Normalization symmetric() { return {{0.5}, {0.5}}; }
+
 /// A photograph under it has a mean of 0 and a deviation of about 1.
 Normalization standard(int64_t channels) {
     return channels == 3 ? Normalization::imagenet() : Normalization{{0.449}, {0.226}};
@@ -172,15 +175,15 @@ Values plain_logits(Graph& graph, const Task& task, const ObjectiveOptions& opti
 }  // namespace
 
 Column ImageTask::column_with(const Normalization& normalization) const {
-    const Column& column = examples.columns.front();
-    return {examples.data->source(), column.array(), images->with(normalization), examples.inputs.front()};
+    const size_t input = *lone_input_of(examples);
+    return {examples.data->source(), examples.columns[input].array(), images->with(normalization),
+            examples.inputs[input]};
 }
 
 std::vector<Normalization> usual_normalizations(int64_t channels) {
-    const Normalization symmetric{{0.5}, {0.5}};
-    if (channels == 3) return {standard(3), symmetric, {}, Normalization::raw(), Normalization::caffe()};
+    if (channels == 3) return {standard(3), symmetric(), {}, Normalization::raw(), Normalization::caffe()};
     // The third and fourth standardise sparse drawings, such as digits, and objects on black.
-    return {{}, symmetric, {{0.1307}, {0.3081}}, {{0.286}, {0.353}}, standard(1), Normalization::raw()};
+    return {{}, symmetric(), {{0.1307}, {0.3081}}, {{0.286}, {0.353}}, standard(1), Normalization::raw()};
 }
 
 std::optional<Normalization> shown_by_stem(const ImageTask& model) {
@@ -277,8 +280,11 @@ std::optional<Normalization> shown_by_first_convolution(const ImageTask& model) 
     const bool takes_bytes = response < 0.01 || (response < 0.1 && response < 0.15 * rms_of(bias));
     const auto [grey, error] = neutral_grey(bias, gain);
     const double white = takes_bytes ? 255 : 1;
-    const bool starts_at_zero = grey > 4 * error && std::abs(grey / white - usual_grey) < 0.25;
-    if (starts_at_zero) return Normalization{.white = white};
+    const auto is_neutral = [&](double mean) {
+        return std::abs(grey) > 3.5 * error && std::abs(grey / mean - 1) < 0.6;
+    };
+    if (is_neutral(usual_grey * white)) return Normalization{.white = white};
+    if (!takes_bytes && is_neutral(2 * usual_grey - 1)) return symmetric();
     return takes_bytes ? std::optional(centred_bytes(model.channels())) : std::nullopt;
 }
 
@@ -306,7 +312,7 @@ std::optional<Normalization> shown_by_logits(const ImageTask& model) {
         return rms_of(difference(logits_of(photo.under(normalization)), blank));
     };
     // A trained classifier's logits spread by 1 or more.
-    const double faint = response_to(standard(model.channels()));
+    const double faint = response_to(usual_normalizations(model.channels()).front());
     if (faint > 0.25) return std::nullopt;
     const Normalization bytes = is_colour ? Normalization::caffe() : Normalization::raw();
     const double strong = response_to(bytes);

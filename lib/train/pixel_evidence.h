@@ -31,8 +31,8 @@ std::optional<Normalization> shown_by_batch_norm(const ImageTask& model);
 /// the loss must then be beyond it.
 std::optional<Normalization> shown_by_loss(const ImageTask& model, bool is_pretrained);
 
-/// Where the first convolution has weights so small, or a bias so far off centre, that it must have had
-/// pixels up to 255 or from 0.
+/// Where the first convolution has weights so small that it had pixels up to 255, or a bias that shows where
+/// their mean lay.
 std::optional<Normalization> shown_by_first_convolution(const ImageTask& model);
 
 /// Where a classifier hardly responds to a photograph until its pixels run up to 255.

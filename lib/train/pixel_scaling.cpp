@@ -4,6 +4,7 @@
 #include "data/preprocessing.h"
 #include "train/pixel_evidence.h"
 #include "train/pretrained.h"
+#include "train/probe.h"
 
 namespace ortrain {
 namespace {
@@ -13,12 +14,22 @@ struct Choice {
     std::string reason;
 };
 
+/// As in denoising and super-resolution.
+bool makes_images(const ImageTask& model) {
+    const auto is_image = [&](const Column& column) {
+        const std::optional<ImageLayout> layout = ImageLayout::of(column.shape());
+        return is_float(column.dtype()) && layout && layout->channels == 3;
+    };
+    return std::ranges::count_if(model.examples.columns, is_image) > 1;
+}
+
 Choice from_weights(const ImageTask& model) {
     const bool is_trained = is_pretrained(model.task);
     if (const auto shown = shown_by_batch_norm(model)) return {*shown, "suits the model's first batch norm"};
     if (const auto shown = shown_by_loss(model, is_trained))
         return {*shown, "suits the model's loss on a sample"};
     if (!is_trained) return {{}, "leaves pixels from 0 to 1, for a fresh model"};
+    if (makes_images(model)) return {{}, "leaves pixels from 0 to 1, as the labels have them"};
     if (const auto shown = shown_by_first_convolution(model))
         return {*shown, "suits the model's first layer"};
     if (const auto shown = shown_by_logits(model)) return {*shown, "suits the size of the model's logits"};
@@ -44,12 +55,12 @@ Choice choose(const ImageTask& model, bool are_files) {
 }  // namespace
 
 void scale_pixels(const Task& task, bool is_open, Examples& examples, DataOptions& format, const Log& log) {
-    const auto is_input = [](const ColumnSpec& input) { return input.name != labels_name; };
-    if (std::ranges::count_if(examples.inputs, is_input) != 1 || !is_input(examples.inputs.front())) return;
-    const ImageTask model{task, examples, ImageArray::behind(examples.columns.front(), *examples.data),
-                          format.threads};
+    const std::optional<size_t> input = lone_input_of(examples);
+    if (!input) return;
+    Column& column = examples.columns[*input];
+    const ImageTask model{task, examples, ImageArray::behind(column, *examples.data), format.threads};
     if (!model.images) return;
-    const bool are_files = examples.data->lazy_arrays().contains(examples.columns.front().array());
+    const bool are_files = examples.data->lazy_arrays().contains(column.array());
 
     Preprocessing record = Preprocessing::parse(format.preprocessing);
     const Normalization read = are_files ? record.image->normalization : Normalization{};
@@ -61,8 +72,8 @@ void scale_pixels(const Task& task, bool is_open, Examples& examples, DataOption
             log.note(fmt::format("chose --normalize {}, which {}", wanted, choice.reason));
     }
     if (wanted != read) {
-        check_normalization(wanted, examples.inputs.front(), model.channels());
-        examples.columns.front() = model.column_with(wanted);
+        check_normalization(wanted, examples.inputs[*input], model.channels());
+        column = model.column_with(wanted);
     }
     if (!record.image && wanted == read) return;
     if (!record.image) record.image = {model.images->layout().size, model.channels()};

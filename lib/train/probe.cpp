@@ -59,7 +59,7 @@ Tensor Probe::gather(const Column& column, const Rows& rows) const {
 }
 
 Tensor Probe::filled(double number) const {
-    Tensor batch = batch_for(examples_.columns.front());
+    Tensor batch = batch_for(input());
     for (int64_t at = 0; at < batch.size(); ++at) batch.set_number(at, number);
     return batch;
 }
@@ -79,12 +79,14 @@ void Probe::compile() {
     executor_->initialize_state(computation_.state);
 }
 
-std::vector<Tensor> Probe::run(const Tensor& first, const Rows& rows) {
+std::vector<Tensor> Probe::run(const Tensor& batch, const Rows& rows) {
     if (!executor_) compile();
-    for (const Value input : computation_.inputs) {
-        const Column& column = examples_.column_for(input);
-        const Tensor batch = &column == &examples_.columns.front() ? first : gather(column, rows);
-        executor_->write(label_of(input), batch.reshaped(to_extents(input.shape())));
+    for (const Value port : computation_.inputs) {
+        const Column& column = examples_.column_for(port);
+        const Tensor fed = &column == &input() ? batch
+                           : rows.empty()      ? batch_for(column)
+                                               : gather(column, rows);
+        executor_->write(label_of(port), fed.reshaped(to_extents(port.shape())));
     }
     if (executor_->has_input(random_key_port)) executor_->write(random_key_port, Tensor(DType::I64, {2}));
     executor_->run();
@@ -92,6 +94,13 @@ std::vector<Tensor> Probe::run(const Tensor& first, const Rows& rows) {
     for (const Computation::Output& output : computation_.outputs)
         results.push_back(executor_->read_output(output.name));
     return results;
+}
+
+std::optional<size_t> lone_input_of(const Examples& examples) {
+    const std::vector<ColumnSpec>& inputs = examples.inputs;
+    if (std::ssize(inputs) - std::ranges::count(inputs, labels_name, &ColumnSpec::name) != 1)
+        return std::nullopt;
+    return inputs.front().name == labels_name ? 1 : 0;
 }
 
 Values values_named(Graph& graph, Task task, const ObjectiveOptions& options, Names names) {

@@ -8,8 +8,11 @@ namespace ortrain {
 /// About a tenth of a second on two cores.
 constexpr double affordable_flops = 1e10;
 
+/// The place among the examples' columns of the model's input, where it has just one beside any labels.
+std::optional<size_t> lone_input_of(const Examples& examples);
+
 /// Runs a model forwards before the job is built, on a few examples at a time, to learn how it wants its
-/// first input. It works on the CPU whatever the job's provider, and takes less memory than the job's own
+/// one input. It works on the CPU whatever the job's provider, and takes less memory than the job's own
 /// steps. The examples must outlive it.
 class Probe {
 public:
@@ -17,6 +20,8 @@ public:
     using Question = std::function<Values(Graph&, const ObjectiveOptions&)>;
 
     Probe(const Examples& examples, int threads, const Question& question);
+
+    const Column& input() const { return examples_.columns[*lone_input_of(examples_)]; }
 
     /// Of the convolutions and matmuls of one run.
     double flops() const;
@@ -27,12 +32,12 @@ public:
     std::vector<Rows> sample(int64_t most, int64_t times) const;
     int64_t batch_size() const { return batch_size_; }
 
-    /// A batch for the first input.
+    /// A batch, such as run() takes.
     Tensor gather(const Column& column, const Rows& rows) const;
     Tensor filled(double number) const;
 
-    /// The other inputs, such as labels, are those of `rows`. The first run compiles.
-    std::vector<Tensor> run(const Tensor& first, const Rows& rows = {});
+    /// The other inputs, such as labels, are those of `rows`, or zeros. The first run compiles.
+    std::vector<Tensor> run(const Tensor& batch, const Rows& rows = {});
 
 private:
     Tensor batch_for(const Column& column) const;

@@ -28,7 +28,8 @@ def save_stem(folder, shape, stem, **constants):
 def assert_scores_as(ortrain, folder, data, x, labels):
     """Training feeds `x`, and so does the trained model afterwards."""
     assert_reads_as(ortrain, folder, ["--data", data], both=["--train", "w"], x=x, labels=labels)
-    wanted = cross_entropy(run_in_onnxruntime(folder / "out.onnx", x=x)["y"], labels)
+    y = run_in_onnxruntime(folder / "out.onnx", x=x)["y"]
+    wanted = np.mean(np.logaddexp(*y.T) - y[np.arange(len(y)), labels])
     assert scores(ortrain, data)["loss"] == pytest.approx(wanted, rel=1e-3, abs=1e-5)
 
 
@@ -155,6 +156,16 @@ def test_the_loss_shows_the_pixels_that_a_model_had(ortrain, tmp_path, conventio
     signature = "(float[n, 4, 4] x) => (float[n, 8] y)"
     save_model(tmp_path / "model.onnx", signature, "f = Flatten(x)  y = Gemm(f, w, b)", **weights)
     assert chosen(ortrain, "eval") == convention
+
+
+def test_faint_logits_show_a_model_that_had_bytes(ortrain, tmp_path):
+    """Under a new head the labels cannot tell, but the old head can."""
+    save_classes(tmp_path / "photos", PIXELS, LABELS)
+    nodes = "f = Flatten(x)  h = MatMul(f, v)  r = Relu(h)  y = MatMul(r, w)"
+    for scale, convention in [(1 / 20, "raw"), (255 / 20, "none")]:
+        weights = {"v": F(scale * leaning(64, 32)), "w": leaning(32, 10)}
+        save_model(tmp_path / "model.onnx", "(float[n, 8, 8] x) => (float[n, 10] y)", nodes, **weights)
+        assert chosen(ortrain, "plan", "--new-head", 2) == convention
 
 
 def test_a_fresh_model_has_pixels_from_0_to_1(ortrain, tmp_path):
