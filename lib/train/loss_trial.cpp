@@ -8,6 +8,10 @@
 namespace ortrain {
 namespace {
 
+double mean_of(const std::vector<double>& numbers) {
+    return std::reduce(numbers.begin(), numbers.end()) / std::ssize(numbers);
+}
+
 double surprise(double share) { return share > 0 ? -share * std::log(share) : 0; }
 
 double entropy_of(const std::vector<double>& classes) {
@@ -20,7 +24,7 @@ double entropy_of(const std::vector<double>& classes) {
 
 /// Of answering the mean of these labels every time.
 double loss_of_mean(const std::vector<double>& labels, LossKind kind) {
-    const double mean = std::reduce(labels.begin(), labels.end()) / std::ssize(labels);
+    const double mean = mean_of(labels);
     if (kind == LossKind::BceLogits) return surprise(mean) + surprise(1 - mean);
     double sum = 0;
     for (const double label : labels) {
@@ -63,6 +67,10 @@ double LossTrial::baseline() const {
         }
     }
     double sum = 0;
+    if (classifies() && is_float(labels().dtype())) {  // each example has a share of every class
+        for (const std::vector<double>& place : places) sum += surprise(mean_of(place));
+        return sum * width / std::ssize(places);
+    }
     for (const std::vector<double>& place : places)
         sum += classifies() ? entropy_of(place) : loss_of_mean(place, kind());
     return sum / std::ssize(places);
