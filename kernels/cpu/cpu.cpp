@@ -1,7 +1,6 @@
 #include "kernels/cpu/cpu.h"
 
-#include <omp.h>
-
+#include "base/machine.h"
 #include "kernels/cpu/kernels.h"
 #include "kernels/reference/host.h"
 #include "kernels/reference/reference.h"
@@ -11,7 +10,7 @@ namespace {
 
 class CpuProvider final : public HostProvider {
 public:
-    explicit CpuProvider(int threads) : threads_(threads > 0 ? threads : omp_get_max_threads()) {}
+    explicit CpuProvider(int threads) : threads_(threads > 0 ? threads : usable_cores()) {}
 
     std::string_view name() const override { return "cpu"; }
 

@@ -6,8 +6,7 @@
 
 namespace ortrain {
 
-/// Kernels written with Highway, on OpenMP's threads.
-/// Zero threads means one for each core that the process may use.
+/// Kernels written with Highway, on a pool of threads. Zero threads means usable_cores().
 std::unique_ptr<Provider> make_cpu_provider(int threads = 0);
 
 }  // namespace ortrain

@@ -1,9 +1,8 @@
 #include "kernels/cpu/threads.h"
 
-#include <omp.h>
-#include <pthread.h>
-
 #include <algorithm>
+
+#include "base/parallel.h"
 
 #ifdef __SSE__
 #include <xmmintrin.h>
@@ -34,28 +33,10 @@ uint64_t float_mode() { return 0; }
 void set_float_mode(uint64_t /*mode*/) {}
 #endif
 
-/// A forked child has none of OpenMP's threads, and would wait for them for ever.
-void end_threads_before_forks() {
-    [[maybe_unused]] static const int status =
-        pthread_atfork([] { omp_pause_resource_all(omp_pause_hard); }, nullptr, nullptr);
-}
-
-template <class Body>
-void on_each_thread(int threads, const Body& body) {
-    if (threads == 1) {
-        body(0, 1);
-        return;
-    }
-    end_threads_before_forks();
-#pragma omp parallel num_threads(threads)
-    body(omp_get_thread_num(), omp_get_num_threads());
-}
-
 }  // namespace
 
 Team::Team(int threads, int64_t items, double work)
-    : threads_(threads),
-      items_(items),
+    : items_(items),
       parts_(static_cast<int>(std::clamp<double>(work / grain, 1, std::min<int64_t>(threads, items)))) {}
 
 int64_t Team::shares_of_each(int threads, int64_t items, double work) {
@@ -71,11 +52,10 @@ int64_t Team::turns_for(int threads, int64_t shares, double work) {
 }
 
 void Team::run_parts(const std::function<void(int, Range)>& task) const {
-    // One thread or all of them: OpenMP would end those that a smaller team leaves out, and start them anew.
-    on_each_thread(parts_ == 1 ? 1 : threads_, [&](int thread, int granted) {
+    ortrain::run_parts(parts_, [&](int part) {
         const uint64_t mode = float_mode();
         set_float_mode(mode | flush_denormals);
-        for (int part = thread; part < parts_; part += granted) task(part, share(part));
+        task(part, share(part));
         set_float_mode(mode);
     });
 }

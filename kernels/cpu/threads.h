@@ -8,8 +8,8 @@
 
 namespace ortrain::cpu {
 
-/// How one kernel shares its work among OpenMP's threads. The shares are settled when the kernel is prepared,
-/// and do not depend on how many threads OpenMP then grants, so neither does the order of any sum.
+/// How one kernel shares its work among threads. The shares are settled when the kernel is prepared, and do
+/// not depend on which thread then runs each, so neither does the order of any sum.
 class Team {
 public:
     Team() = default;
@@ -49,7 +49,6 @@ private:
 
     void run_parts(const std::function<void(int, Range)>& task) const;
 
-    int threads_ = 1;
     int64_t items_ = 1;
     int parts_ = 1;
 };

@@ -10,6 +10,10 @@ namespace ortrain {
 /// /sys are.
 std::optional<int64_t> memory_limit(const std::filesystem::path& root = "/");
 
+/// How many threads this process can keep busy: the cores in its affinity mask, or fewer where the CPU quota
+/// of a control group, or OMP_NUM_THREADS as schedulers set it, says so.
+int usable_cores(const std::filesystem::path& root = "/");
+
 /// The most memory that this process has had resident.
 std::optional<int64_t> peak_resident_bytes();
 

@@ -1,7 +1,5 @@
 #include "data/reading.h"
 
-#include <omp.h>
-
 #include "data/words.h"
 
 namespace ortrain {
@@ -19,24 +17,6 @@ ColumnSpec Reading::lone_input(std::string_view what) const {
     for (const ColumnSpec& input : all) names.push_back(input.name);
     throw bad_input("{} fill one input, but the model has {} ({}); save an array for each in an .npz file",
                     what, all.size(), listed(names));
-}
-
-void in_parallel(int64_t count, int threads, const std::function<void(int64_t)>& work) {
-    std::exception_ptr failure;
-    int64_t failed = count;
-#pragma omp parallel for schedule(dynamic) num_threads(threads > 0 ? threads : omp_get_max_threads())
-    for (int64_t number = 0; number < count; ++number) {
-        try {
-            work(number);
-        } catch (...) {
-#pragma omp critical
-            if (number < failed) {
-                failed = number;
-                failure = std::current_exception();
-            }
-        }
-    }
-    if (failure) std::rethrow_exception(failure);
 }
 
 }  // namespace ortrain

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/parallel.h"
 #include "data/dataset.h"
 #include "data/preprocessing.h"
 
@@ -32,9 +33,5 @@ struct Reading {
         contents.warnings.push_back(fmt::format(format, std::forward<Args>(args)...));
     }
 };
-
-/// Calls `work` with each number below `count`, on several threads. Of its exceptions, the lowest number's
-/// is thrown again.
-void in_parallel(int64_t count, int threads, const std::function<void(int64_t)>& work);
 
 }  // namespace ortrain
