@@ -1,3 +1,5 @@
+#include <unistd.h>
+
 #include <csignal>
 #include <filesystem>
 
@@ -7,6 +9,7 @@
 #include "apps/ortrain/process.h"
 #include "apps/ortrain/version.h"
 #include "base/error.h"
+#include "base/file_changes.h"
 
 namespace ortrain::cli {
 namespace {
@@ -23,7 +26,31 @@ void run(std::span<const std::string> words) {
     const std::vector commands{
         build_grad_command(), plan_command(),       run_command(),      eval_command(), predict_command(),
         inspect_command(),    check_grad_command(), tokenize_command(), ops_command(),  selftest_command()};
-    dispatch(commands, words);
+    try {
+        dispatch(commands, words);
+    } catch (const std::exception&) {
+        check_mapped_files();  // a rewritten file is the cause, whatever it led to
+        throw;
+    }
+    check_mapped_files();
+}
+
+/// Reading a mapped file that was truncated is a SIGBUS, and an index from a rewritten one may be a SIGSEGV.
+template <int number>
+void name_changed_file_on() {
+    static struct sigaction before{};
+    struct sigaction action{};
+    action.sa_handler = [](int) {
+        if (const char* path = changed_file()) {
+            for (const std::string_view text :
+                 {std::string_view("error: "), {path}, changed_file_remedy, {"\n"}})
+                std::ignore = write(STDERR_FILENO, text.data(), text.size());
+            _exit(static_cast<int>(Fault::BadInput));
+        }
+        sigaction(number, &before, nullptr);
+        std::raise(number);
+    };
+    sigaction(number, &action, &before);
 }
 
 int exit_code_of(std::span<const std::string> words) {
@@ -51,5 +78,7 @@ int exit_code_of(std::span<const std::string> words) {
 int main(int argc, char** argv) {
     // Hours of training must outlive whoever reads the progress, and a write that fails must be cleaned up.
     for (const int number : {SIGPIPE, SIGXFSZ}) std::signal(number, SIG_IGN);
+    ortrain::cli::name_changed_file_on<SIGBUS>();
+    ortrain::cli::name_changed_file_on<SIGSEGV>();
     return ortrain::cli::exit_code_of(std::vector<std::string>(argv + 1, argv + argc));
 }

@@ -10,7 +10,9 @@
 #include <cerrno>
 #include <system_error>
 
+#include "base/descriptor.h"
 #include "base/error.h"
+#include "base/file_changes.h"
 #include "base/sizes.h"
 
 namespace ortrain {
@@ -18,26 +20,13 @@ namespace {
 
 std::string last_failure() { return std::generic_category().message(errno); }
 
-/// Closes a descriptor on every way out of a scope.
-class Descriptor {
-public:
-    explicit Descriptor(int number) : number_(number) {}
-    Descriptor(const Descriptor&) = delete;
-    Descriptor& operator=(const Descriptor&) = delete;
-    ~Descriptor() {
-        if (number_ >= 0) close(number_);
-    }
-
-    int number() const { return number_; }
-
-private:
-    int number_;
-};
-
 struct Unmapper {
     size_t size;
 
-    void operator()(std::byte* data) const { munmap(data, size); }
+    void operator()(std::byte* data) const {
+        unwatch_mapping(data);
+        munmap(data, size);
+    }
 };
 
 size_t place_in_page(const std::byte* address) { return reinterpret_cast<uintptr_t>(address) % page_bytes(); }
@@ -77,6 +66,7 @@ MappedFile::MappedFile(const std::filesystem::path& path) {
     void* start = mmap(nullptr, size_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, file.number(), 0);
     if (start == MAP_FAILED) throw over_limit("cannot map {}: {}", path.string(), last_failure());
     data_.reset(static_cast<std::byte*>(start), Unmapper{size_});
+    watch_mapping({data_.get(), size_}, path, FileVersion(status));
 }
 
 bool is_in_mapped_file(const std::shared_ptr<std::byte>& pointer) {
@@ -152,6 +142,7 @@ void AtomicFile::seek(size_t offset) {
 }
 
 void AtomicFile::commit() {
+    check_mapped_files();  // from which the contents may have come
     if (fsync(descriptor_) != 0 || rename(temporary_.c_str(), path_.c_str()) != 0) fail();
     close(descriptor_);
     descriptor_ = -1;

@@ -136,8 +136,8 @@ def test_frozen_weights_on_whole_pages_of_a_side_file_stay_there(binary, ortrain
             mappings = Path(f"/proc/{process.pid}/maps").read_text()
         finally:
             process.kill()
-    # Once as the model's, and once in the arena.
-    assert [mappings.count(f"{tmp_path / name}\n") for name in weights] == [2, 2, 1]
+    # The snapshot of each file: once as the model's, and once in the arena.
+    assert [mappings.count(f"{tmp_path}/.{name}.snapshot-") for name in weights] == [2, 2, 1]
     assert losses_in(tmp_path / "mapped")[:3] == losses_in(tmp_path / "copied")
 
 

@@ -1,0 +1,143 @@
+#include "base/file_changes.h"
+
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/mman.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <map>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "base/descriptor.h"
+#include "base/error.h"
+#include "base/files.h"
+
+namespace ortrain {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Of all snapshots together: a few seconds of copying. In a tmpfs they would be memory that no plan counts.
+constexpr int64_t most_snapshot_bytes = int64_t{8} << 30;
+constexpr int64_t most_snapshot_bytes_in_memory = 16 << 20;
+
+struct Mapping {
+    std::span<std::byte> bytes;
+    fs::path path;
+    FileVersion version;
+
+    bool is_rewritten() const {
+        struct stat status{};
+        if (stat(path.c_str(), &status) != 0) return false;
+        const FileVersion now(status);
+        return now.device == version.device && now.inode == version.inode && now != version;
+    }
+};
+
+struct Watched {
+    std::mutex mutex;
+    std::map<const std::byte*, Mapping> mappings;
+    std::string spoilt;  ///< a file that was rewritten under a mapping that has ended, until it is reported
+};
+
+/// Never destroyed, since a static object may hold a mapping.
+Watched& watched() {
+    static auto* const all = new Watched;
+    return *all;
+}
+
+const char* find_changed(const Watched& all) {
+    if (!all.spoilt.empty()) return all.spoilt.c_str();
+    for (const auto& [start, mapping] : all.mappings) {
+        if (mapping.is_rewritten()) return mapping.path.c_str();
+    }
+    return nullptr;
+}
+
+/// Leaves most of the disk to the results.
+int64_t room_for_snapshots(const fs::path& folder) {
+    struct statfs disk{};
+    if (statfs(folder.c_str(), &disk) != 0) return 0;
+    return std::min(static_cast<int64_t>(disk.f_bavail / 4 * disk.f_bsize),
+                    disk.f_type == TMPFS_MAGIC ? most_snapshot_bytes_in_memory : most_snapshot_bytes);
+}
+
+/// From the mapping and not the path, which may name another file by now.
+bool copy_pages(std::span<const std::byte> rest, int descriptor) {
+    constexpr size_t piece_bytes = 2 << 20;
+    while (!rest.empty()) {
+        const ssize_t written = write(descriptor, rest.data(), std::min(rest.size(), piece_bytes));
+        if (written <= 0) return false;
+        evict_pages(rest.first(written));
+        rest = rest.subspan(written);
+    }
+    return true;
+}
+
+/// Returns false, having changed nothing, where no faithful copy could be made.
+bool snapshot(const Mapping& mapping, const fs::path& folder) {
+    std::string name = folder / fmt::format(".{}.snapshot-XXXXXX", mapping.path.filename().string());
+    const Descriptor copy(mkostemp(name.data(), O_CLOEXEC));
+    if (copy.number() < 0) return false;
+    unlink(name.c_str());
+    if (!copy_pages(mapping.bytes, copy.number()) || mapping.is_rewritten()) return false;
+    if (mmap(mapping.bytes.data(), mapping.bytes.size(), PROT_READ | PROT_WRITE,
+             MAP_PRIVATE | MAP_NORESERVE | MAP_FIXED, copy.number(), 0) == MAP_FAILED)
+        throw over_limit("cannot map a copy of {}; give -o another folder", mapping.path.string());
+    return true;
+}
+
+}  // namespace
+
+FileVersion::FileVersion(const struct stat& status)
+    : device(status.st_dev),
+      inode(status.st_ino),
+      bytes(status.st_size),
+      modified_ns(status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec) {}
+
+void watch_mapping(std::span<std::byte> mapped, const fs::path& path, const FileVersion& version) {
+    const std::scoped_lock lock(watched().mutex);
+    watched().mappings.emplace(mapped.data(), Mapping{mapped, path, version});
+}
+
+void unwatch_mapping(const std::byte* start) {
+    std::unique_lock lock(watched().mutex);
+    const auto ended = watched().mappings.extract(start);
+    lock.unlock();
+    if (!ended || !ended.mapped().is_rewritten()) return;
+    lock.lock();
+    watched().spoilt = ended.mapped().path;
+}
+
+void check_mapped_files() {
+    const std::scoped_lock lock(watched().mutex);
+    const char* const changed = find_changed(watched());
+    if (changed == nullptr) return;
+    const std::string name = changed;
+    watched().spoilt.clear();
+    throw bad_input("{}{}", name, changed_file_remedy);
+}
+
+const char* changed_file() noexcept {
+    const std::scoped_lock lock(watched().mutex);
+    return find_changed(watched());
+}
+
+void snapshot_mapped_files(const fs::path& folder) {
+    const std::scoped_lock lock(watched().mutex);
+    std::vector<Mapping> smallest_first;
+    for (const auto& [start, mapping] : watched().mappings) smallest_first.push_back(mapping);
+    std::ranges::sort(smallest_first, {}, [](const Mapping& mapping) { return mapping.bytes.size(); });
+
+    int64_t room = room_for_snapshots(folder.empty() ? "." : folder);
+    for (const Mapping& mapping : smallest_first) {
+        room -= std::ssize(mapping.bytes);
+        if (room >= 0 && snapshot(mapping, folder)) watched().mappings.erase(mapping.bytes.data());
+    }
+}
+
+}  // namespace ortrain
