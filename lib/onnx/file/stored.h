@@ -99,7 +99,8 @@ StoredModel copy_model(std::span<const std::byte> bytes);
 /// Uses a side file if the model came with any, or is too large for protobuf.
 ///
 /// At every moment `path` is a whole model, the earlier one or the new one. The files that `model` was read
-/// from stay as they are, unless `path` is the very one that was read.
+/// from stay as they are, unless `path` is the very one that was read. So does external data that another
+/// model may read.
 void write_model(StoredModel model, const std::filesystem::path& path);
 
 }  // namespace ortrain

@@ -2,6 +2,8 @@
 #include <onnx/onnx_pb.h>
 
 #include "base/files.h"
+#include "base/path_lock.h"
+#include "onnx/file/external_data.h"
 #include "onnx/file/stored.h"
 
 namespace ortrain {
@@ -171,17 +173,6 @@ bool replaces(const fs::path& path, const fs::path& read) {
            same_file(fs::absolute(path).parent_path(), fs::absolute(read).parent_path());
 }
 
-/// The first of `<path>.data`, `<path>.1.data` and so on that is not `taken`.
-fs::path side_file_name(const fs::path& path, const auto& taken) {
-    // ONNX's checker takes any two dots in a row for a way out of the folder.
-    std::string stem = path.filename().string() + ".";
-    stem.erase(std::ranges::unique(stem, [](char a, char b) { return a == '.' && b == '.'; }).begin(),
-               stem.end());
-    fs::path name = path.parent_path() / (stem + "data");
-    for (int number = 1; taken(name); ++number) name.replace_filename(fmt::format("{}{}.data", stem, number));
-    return name;
-}
-
 /// Makes `path` a model that reads `side`, which exists already. If that fails, `side` goes too.
 void switch_to(const StoredModel& model, const std::vector<Placed>& placed, const fs::path& side,
                AtomicFile& file) {
@@ -208,27 +199,33 @@ void write_model(StoredModel model, const fs::path& path) {
                         model.path.string());
     }
     AtomicFile file(path);
+    const PathLock lock(fs::path(path) += ".data");
+    // The external data of the model that is replaced goes with it, unless another model reads it too.
+    Paths outdated = unshared_external_data(path);
+    if (!replaces(path, model.path)) std::erase_if(outdated, is_side_file);
+    std::error_code failure;
+    const auto remove_outdated = [&] {
+        for (const fs::path& name : outdated) fs::remove(name, failure);
+    };
+
     const std::vector<Placed> placed = place_in_side_file(model);
     if (placed.empty()) {
         write_model_file(std::move(model), file);
-        return file.commit();
+        file.commit();
+        return remove_outdated();
     }
 
     // Two files cannot be replaced at once. So the weights go under an unused name first, and take the usual
     // one only when the model that read it is gone.
-    std::error_code failure;
-    const fs::path unused =
-        side_file_name(path, [&](const fs::path& name) { return exists(fs::symlink_status(name, failure)); });
-    const fs::path usual = side_file_name(path, [&](const fs::path& name) {
-        return fs::is_directory(name, failure) ||
-               (!replaces(path, model.path) && (is_side_file(name) || same_file(name, model.path)));
-    });
+    const fs::path unused = external_data_name(path, is_taken);
+    const fs::path usual = external_data_name(
+        path, [&](const fs::path& name) { return is_taken(name) && !outdated.contains(name); });
     write_side_file(placed, unused);
     switch_to(model, placed, unused, file);
+    remove_outdated();
     if (unused == usual) return;
 
     AtomicFile again(path);
-    fs::remove(usual, failure);
     fs::create_hard_link(unused, usual, failure);
     if (failure) write_side_file(placed, usual);
     switch_to(model, placed, usual, again);
