@@ -29,6 +29,8 @@ void check_indices(const std::string& name, const Tensor& indices, const IndexRa
     }
 }
 
+}  // namespace
+
 Arrays run_graph(OnnxGraph source, const Arrays& arrays, const ProviderOptions& provider, const Log& log) {
     ImportOptions options{.evaluate = [](Value value) { return evaluate(value); }};
     for (const OnnxValue& output : source.outputs) options.wanted.push_back(output.name);
@@ -62,8 +64,6 @@ Arrays run_graph(OnnxGraph source, const Arrays& arrays, const ProviderOptions& 
     for (size_t i = 0; i < results.size(); ++i) outputs[computation.outputs[i].name] = results[i];
     return outputs;
 }
-
-}  // namespace
 
 Arrays run_once(const Model& model, const Arrays& arrays, const ProviderOptions& provider, const Log& log) {
     try {

@@ -11,4 +11,7 @@ namespace ortrain {
 /// a caller overrides a training graph's parameters.
 Arrays run_once(const Model& model, const Arrays& arrays, const ProviderOptions& provider, const Log& log);
 
+/// The same, but its errors name no file.
+Arrays run_graph(OnnxGraph source, const Arrays& arrays, const ProviderOptions& provider, const Log& log);
+
 }  // namespace ortrain

@@ -143,7 +143,7 @@ ObjectiveOptions training_graph_options(const Task& task) {
     return options;
 }
 
-Names write_training_graph(const Task& task, const std::filesystem::path& path, const Log& log) {
+ExportedGraph export_training_graph(const Task& task, const Log& log) {
     check_sizes(task, task.settings.default_sizes);
     ObjectiveOptions options = training_graph_options(task);
     options.purpose = Purpose::Exporting;
@@ -157,10 +157,15 @@ Names write_training_graph(const Task& task, const std::filesystem::path& path, 
     warn_of_unreached(backward, task, log);
     add_outputs(computation, objective.loss, backward, task, log);
 
-    Names overridable;
-    for (const Value parameter : computation.state) overridable.push_back(label_of(parameter));
-    task.model.save_training_graph(path, export_graph(computation), overridable, task.settings.serialize());
-    return summarize(computation, objective, backward, task);
+    Names parameters;
+    for (const Value parameter : computation.state) parameters.push_back(label_of(parameter));
+    return {export_graph(computation), parameters, summarize(computation, objective, backward, task)};
+}
+
+Names write_training_graph(const Task& task, const std::filesystem::path& path, const Log& log) {
+    const ExportedGraph exported = export_training_graph(task, log);
+    task.model.save_training_graph(path, exported.graph, exported.parameters, task.settings.serialize());
+    return exported.summary;
 }
 
 Names write_ort_artifacts(const Task& task, const OrtOptions& ort, const std::filesystem::path& folder,

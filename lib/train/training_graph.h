@@ -8,8 +8,15 @@ namespace ortrain {
 /// How a training graph imports its model: with the shapes left symbolic.
 ObjectiveOptions training_graph_options(const Task& task);
 
-/// Writes the task's loss and gradients as standard ONNX, with the recipe that Task::load reads back.
-/// Returns what the file holds, a sentence each.
+/// A task's loss and gradients as standard ONNX.
+struct ExportedGraph {
+    OnnxGraph graph;
+    Names parameters;  ///< the initializers that a caller may override
+    Names summary;     ///< what it holds, a sentence each
+};
+ExportedGraph export_training_graph(const Task& task, const Log& log);
+
+/// Writes that, with the recipe that Task::load reads back. Returns its summary.
 Names write_training_graph(const Task& task, const std::filesystem::path& path, const Log& log);
 
 struct OrtOptions {

@@ -3,22 +3,66 @@
 #include "apps/ortrain/commands/commands.h"
 #include "apps/ortrain/console.h"
 #include "flags/flags.h"
+#include "onnx/default_output.h"
+#include "onnx/file/training_graph.h"
+#include "ort/artifacts.h"
 
 namespace ortrain::cli {
 namespace {
 
+namespace fs = std::filesystem;
+
 struct Options : BuildGradOptions {
-    std::filesystem::path model;
-    std::filesystem::path output;
+    fs::path model;
+    fs::path output;
 };
+
+/// Whether build-grad could make the file again.
+bool is_replaceable(const fs::path& path) {
+    try {
+        return is_as_built(read_model(path));
+    } catch (const Error&) {
+        return false;
+    }
+}
+
+/// ONNX Runtime's training saves into such a folder, so its files may be anyone's work.
+std::optional<fs::path> move_artifacts_aside(const fs::path& folder) {
+    std::optional<fs::path> aside;
+    for (const fs::path& file : ort_artifact_paths(folder)) {
+        for (const fs::path& part : {file, fs::path(file) += ".data"}) {
+            if (!fs::exists(part)) continue;
+            if (!aside) fs::create_directory(aside.emplace(numbered_name(folder)));
+            fs::rename(part, *aside / part.filename());
+        }
+    }
+    return aside;
+}
 
 void run(const Options& options) {
     require_model(options.model, "build-grad");
-    const auto path = options.output.empty()
-                          ? with_ending(options.model, options.is_for_ort() ? ".artifacts" : ".train.onnx")
-                          : options.output;
-    for (const std::string& sentence : build_grad(Model::load(options.model), path, options, console_log()))
-        print_result(sentence);
+    const Model model = Model::load(options.model);
+    const fs::path path =
+        options.output.empty()
+            ? with_ending(options.model, options.is_for_ort() ? ".artifacts" : ".train.onnx")
+            : options.output;
+    const auto build = [&] {
+        for (const std::string& sentence : build_grad(model, path, options, console_log()))
+            print_result(sentence);
+    };
+    const auto tell = [&](const std::optional<fs::path>& aside) {
+        if (aside) print_note(fmt::format("moved the earlier {} to {}", path.string(), aside->string()));
+    };
+    if (!options.output.empty()) {
+        build();
+    } else if (options.is_for_ort()) {
+        tell(move_artifacts_aside(path));
+        build();
+    } else {
+        DefaultOutput output(path);
+        if (is_replaceable(path)) output.adopt();
+        tell(output.write(build));
+    }
     print_result(fmt::format("wrote {}", path.string()));
 }
 

@@ -7,6 +7,8 @@
 
 #include <set>
 
+#include "onnx/digest.h"
+#include "onnx/file/decode.h"
 #include "onnx/file/encoder.h"
 #include "onnx/weights/values.h"
 
@@ -35,6 +37,23 @@ constexpr std::string_view version_key = "ortrain.recipe.version";
 constexpr std::string_view source_key = "ortrain.recipe.source";
 constexpr std::string_view settings_key = "ortrain.recipe.settings";
 constexpr std::string_view checksum_key = "ortrain.recipe.checksum";
+constexpr std::string_view values_key = "ortrain.recipe.values";
+
+/// The initializers that are inputs too, in the order of their names.
+std::vector<std::string> parameters_of(const StoredModel& training_graph, const OnnxGraph& decoded) {
+    std::set<std::string> names;
+    for (const auto& input : training_graph.proto().graph().input()) {
+        if (decoded.initializers.contains(input.name())) names.insert(input.name());
+    }
+    return {names.begin(), names.end()};
+}
+
+/// Whether the entry is there, and fits the graph as it is now.
+bool has_digest(const StoredModel& training_graph, std::string_view key, decltype(digest_of_graph) digest) {
+    const OnnxGraph graph = decode(training_graph).graph;
+    return find_entry(training_graph.proto().metadata_props(), key) ==
+           digest(graph, parameters_of(training_graph, graph));
+}
 
 std::string checksum(const std::string& source, const std::string& settings) {
     return fmt::format("{:08x}",
@@ -199,6 +218,23 @@ void add_recipe(StoredModel& training_graph, StoredModel source, const std::stri
     add_entry(metadata, settings_key, settings);
     add_entry(metadata, source_key, text);
     add_entry(metadata, checksum_key, checksum(text, settings));
+
+    const OnnxGraph graph = decode(training_graph).graph;
+    const std::vector<std::string> names = parameters_of(training_graph, graph);
+    add_entry(metadata, graph_digest_key, digest_of_graph(graph, names));
+    add_entry(metadata, values_key, digest_of_values(graph, names));
+}
+
+bool is_as_built(const StoredModel& training_graph) {
+    return has_digest(training_graph, graph_digest_key, digest_of_graph) &&
+           has_digest(training_graph, values_key, digest_of_values);
+}
+
+Error edited_graph() {
+    return bad_input(
+        "its nodes or constants were edited after build-grad, and ortrain trains the model in its recipe, "
+        "which lacks the edit; "
+        "make the edit in the original model, and run build-grad again");
 }
 
 std::optional<StoredRecipe> read_recipe(const StoredModel& training_graph) {
@@ -213,6 +249,9 @@ std::optional<StoredRecipe> read_recipe(const StoredModel& training_graph) {
             "on the original model",
             version, recipe_version);
     }
+    if (find_entry(training_graph.proto().metadata_props(), graph_digest_key) &&
+        !has_digest(training_graph, graph_digest_key, digest_of_graph))
+        throw edited_graph();
     try {
         if (!is_number || version < 1) throw bad_input("its format is '{}'", *written);
         return parse_recipe(training_graph);

@@ -27,7 +27,17 @@ struct StoredRecipe {
     std::map<std::string, Tensor> parameters;  ///< the training graph's overridable initializers
 };
 
-/// Nothing where the model has no recipe. A damaged or newer one is an Error.
+/// The metadata entry with digest_of_graph(). ortrain 0.1 wrote none.
+constexpr std::string_view graph_digest_key = "ortrain.recipe.graph";
+
+/// Whether it is a training graph in which not even a parameter has changed, so that build-grad can make it
+/// again.
+bool is_as_built(const StoredModel& training_graph);
+
+Error edited_graph();
+
+/// Nothing where the model has no recipe. A damaged or newer one is an Error, as is a graph that does not fit
+/// its digest.
 std::optional<StoredRecipe> read_recipe(const StoredModel& training_graph);
 
 }  // namespace ortrain
