@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstring>
 #include <numeric>
 #include <span>
 
@@ -29,6 +30,30 @@ struct Array {
 
 using Input = Array<const std::byte>;
 using Output = Array<std::byte>;
+
+/// The elements of an input from one index on, along one axis.
+struct Line {
+    Line(const Input& input, Index first, int axis)
+        : dtype(input.view.dtype),
+          data(input.address(first)),
+          stride(input.view.strides[axis] * size_of(dtype)) {}
+
+    Scalar operator[](int64_t i) const {
+        if (dtype != DType::F64) return load(dtype, data + i * stride);
+        Scalar element;  // without a call, since check-grad spends its time here
+        std::memcpy(&element.number, data + i * stride, sizeof(double));
+        return element;
+    }
+
+    DType dtype;
+    const std::byte* data;
+    int64_t stride;
+};
+
+inline Scalar add_products(Scalar sum, const Line& a, const Line& b, int64_t count) {
+    for (int64_t i = 0; i < count; ++i) sum = sum + a[i] * b[i];
+    return sum;
+}
 
 /// One run of a kernel.
 struct Call {

@@ -12,12 +12,10 @@ void run(const kernel::MatMul& matmul, const Call& call) {
     Extents in_b;
     tabulate(call.output(), [&](const Extents& index) {
         in_a = in_b = index;
-        Scalar sum = matmul.adds ? call.input(2).at(index) : Scalar{};
-        for (int64_t k = 0; k < a.view.shape[columns]; ++k) {
-            in_a[columns] = in_b[rows] = k;
-            sum = sum + a.at(in_a) * b.at(in_b);
-        }
-        return sum;
+        in_a[columns] = in_b[rows] = 0;
+        const Scalar addend = matmul.adds ? call.input(2).at(index) : Scalar{};
+        const int64_t depth = a.view.shape[columns];
+        return depth == 0 ? addend : add_products(addend, {a, in_a, columns}, {b, in_b, rows}, depth);
     });
 }
 

@@ -51,10 +51,11 @@ void for_each_target(const Window& window, const Extents& in_x, const View& y, c
     });
 }
 
-Scalar weight_at(const Input& weights, int64_t out_channel, int64_t in_channel, Index tap) {
+/// Along the output channels for axis 0, and along the input channels for axis 1.
+Line weights_from(const Input& weights, int64_t out_channel, int64_t in_channel, Index tap, int axis) {
     std::array<int64_t, 5> index{out_channel, in_channel};
     std::ranges::copy(tap, index.begin() + spatial_axes);
-    return weights.at(Index(index).first(weights.view.rank()));
+    return {weights, Index(index).first(weights.view.rank()), axis};
 }
 
 void convolve(const kernel::Conv& conv, const Input& x, const Input& weights, const Output& y) {
@@ -64,10 +65,9 @@ void convolve(const kernel::Conv& conv, const Input& x, const Input& weights, co
         const int64_t out = in_y[channel_axis];
         Scalar sum;
         for_each_source(conv.window, in_y, x.view, [&](Index tap, Extents& in_x) {
-            for (int64_t in = 0; in < group_inputs; ++in) {
-                in_x[channel_axis] = out / group_outputs * group_inputs + in;
-                sum = sum + x.at(in_x) * weight_at(weights, out, in, tap);
-            }
+            in_x[channel_axis] = out / group_outputs * group_inputs;
+            sum = add_products(sum, {x, in_x, channel_axis}, weights_from(weights, out, 0, tap, 1),
+                               group_inputs);
         });
         return sum;
     });
@@ -80,10 +80,9 @@ void input_gradient(const kernel::Conv& conv, const Input& dy, const Input& weig
         const int64_t first = in_x[channel_axis] / group_inputs * group_outputs;
         Scalar sum;
         for_each_target(conv.window, in_x, dy.view, [&](Index tap, Extents& in_y) {
-            for (int64_t out = first; out < first + group_outputs; ++out) {
-                in_y[channel_axis] = out;
-                sum = sum + dy.at(in_y) * weight_at(weights, out, in_x[channel_axis] % group_inputs, tap);
-            }
+            in_y[channel_axis] = first;
+            const Line taps = weights_from(weights, first, in_x[channel_axis] % group_inputs, tap, 0);
+            sum = add_products(sum, {dy, in_y, channel_axis}, taps, group_outputs);
         });
         return sum;
     });

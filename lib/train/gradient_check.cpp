@@ -6,6 +6,7 @@
 
 #include "autodiff/gradients.h"
 #include "ops/ops.h"
+#include "ops/scan.h"
 #include "program/lower.h"
 #include "runtime/evaluate.h"
 #include "runtime/executor.h"
@@ -20,6 +21,11 @@ namespace {
 
 /// Tried in turn: a shorter step clears a nearby kink, and a longer one the rounding of the loss.
 constexpr std::array step_lengths{1e-5, 1e-7, 1e-3};
+
+/// Then these, for a loss that is steep, as a logarithm is near zero. Each must change the loss by a share
+/// that stands out from its rounding.
+constexpr std::array short_step_lengths{1e-9, 1e-10, 1e-11};
+constexpr double least_loss_change = 1e-10;
 
 /// Slopes below this share of the loss are near its rounding, and their error counts as absolute.
 constexpr double smallest_slope = 1e-4;
@@ -75,16 +81,18 @@ public:
                 executor_.write(set->first, set->second);
             }
         }
+        write_inputs();
+        at_point_ = run();
     }
+
+    double at_point() const { return at_point_; }
 
     /// At the point, but with another value for one source.
     double operator()(const std::string& name, const Tensor& value) {
-        for (const Value input : computation_.inputs)
-            executor_.write(label_of(input), point_.at(label_of(input)));
-        if (executor_.has_input(random_key_port)) executor_.write(random_key_port, Tensor(DType::I64, {2}));
+        if (!reads(name)) return at_point_;
+        write_inputs();
         executor_.write(name, value);
-        executor_.run();
-        const double loss = executor_.read_output("loss").number();
+        const double loss = run();
         executor_.write(name, point_.at(name));
         return loss;
     }
@@ -101,11 +109,27 @@ private:
         return computation;
     }
 
+    bool reads(const std::string& name) const {
+        return executor_.has_input(name) || std::ranges::count(computation_.state, name, label_of) > 0;
+    }
+
+    void write_inputs() {
+        for (const Value input : computation_.inputs)
+            executor_.write(label_of(input), point_.at(label_of(input)));
+        if (executor_.has_input(random_key_port)) executor_.write(random_key_port, Tensor(DType::I64, {2}));
+    }
+
+    double run() {
+        executor_.run();
+        return executor_.read_output("loss").number();
+    }
+
     Feeds point_;
     Computation computation_;
     Executable executable_;
     Arena arena_;
     Executor executor_;
+    double at_point_ = 0;
 };
 
 Examples examples_for(const Task& task, const GradientCheckOptions& options, const Log& log) {
@@ -166,20 +190,55 @@ SlopeCheck check_slope(LossFunction& loss, const std::string& name, std::span<co
                        double tolerance, Random& random) {
     const Vector direction = direction_for(gradient, random);
     const double slope = dot(gradient, direction);
+    const double size = std::max(std::abs(loss.at_point()), 1.0);
+    Vector lengths(step_lengths.begin(), step_lengths.end());
+    std::ranges::copy_if(short_step_lengths, back_inserter(lengths),
+                         [&](double length) { return length * std::abs(slope) >= least_loss_change * size; });
     std::optional<SlopeCheck> best;
-    for (const double length : step_lengths) {
+    for (const double length : lengths) {
         const double above = loss(name, moved(loss.point(name), length, direction));
         const double below = loss(name, moved(loss.point(name), -length, direction));
         const double measured = (above - below) / (2 * length);
-        const double floor = smallest_slope * std::max(std::abs(above), 1.0);
-        const double error =
-            std::abs(slope - measured) / std::max({std::abs(slope), std::abs(measured), floor});
+        const double error = std::abs(slope - measured) /
+                             std::max({std::abs(slope), std::abs(measured), smallest_slope * size});
         if (!best || error < best->error || std::isnan(best->error)) {
             best = {name, slope, measured, error, error <= tolerance};
         }
         if (best->passed) break;
     }
     return *best;
+}
+
+/// `x - stop_gradient(x)`, by which a quantizer passes its gradient straight through.
+bool is_straight_through(const Node& node) {
+    return is_pointwise(node.output(), ScalarOp::Sub) && made_by<op::StopGradient>(node.input(1)) &&
+           node.input(1).node().input() == node.input(0);
+}
+
+/// A quantizer is a staircase, and its gradient is by design that of a ramp through the point. This is the
+/// loss with each quantizer's rounding held as it is at the point, which leaves that ramp.
+Value with_rounding_held(Value loss, const Feeds& point, const Log& log) {
+    const Values unrolled = expand_unless({&loss, 1}, [](const Node& node) { return !node.as<op::Scan>(); });
+    const std::vector<const Node*> nodes = nodes_behind(unrolled);
+    std::set<std::string> quantizers;
+    for (const Node* node : nodes) {
+        if (is_straight_through(*node)) quantizers.insert(node->origin->name);
+    }
+    if (quantizers.empty()) return unrolled.front();
+    log.note("gradients pass straight through quantizers, so their rounding is held as it is at the point");
+
+    Values held;
+    for (const Node* node : nodes) {
+        const Value value = node->output();
+        const bool rounds = is_pointwise(value, ScalarOp::Round) ||
+                            (is_pointwise(value, ScalarOp::Cast) && !is_float(value.dtype()));
+        if (quantizers.contains(node->origin->name) && (rounds || node->as<op::StopGradient>()))
+            held.push_back(value);
+    }
+    const std::vector<Tensor> values = evaluate(held, point);
+    std::unordered_map<Value, Value> constants;
+    for (size_t i = 0; i < held.size(); ++i) constants.emplace(held[i], constant(loss.graph(), values[i]));
+    return substitute(unrolled, constants).front();
 }
 
 }  // namespace
@@ -213,7 +272,7 @@ std::vector<SlopeCheck> check_gradients(const Task& task, const GradientCheckOpt
         if (!found[i]) found[i] = zeros_like(sources[i]);
     }
     const std::vector<Tensor> slopes = evaluate(found, point);
-    LossFunction function(loss, std::move(point));
+    LossFunction function(with_rounding_held(loss, point, log), point);
     std::vector<SlopeCheck> checks;
     for (size_t i = 0; i < sources.size(); ++i) {
         checks.push_back(check_slope(function, label_of(sources[i]), slopes[i].elements<double>(),
