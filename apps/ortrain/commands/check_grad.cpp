@@ -38,8 +38,8 @@ void check_grad(const CheckGradOptions& options) {
     if (!failed.empty()) {
         throw over_limit(
             "the gradient of {} is more than {} off its finite differences; if the loss jumps or is "
-            "undefined near this point, try other --data or another --seed",
-            quoted_list(failed), options.check.tolerance);
+            "undefined near this point, try {}another --seed",
+            quoted_list(failed), options.check.tolerance, task.has_no_loss() ? "" : "other --data or ");
     }
     if (!options.json)
         print_result(fmt::format("{} checked, all within {}", counted(std::ssize(checks), "gradient"),
