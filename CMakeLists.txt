@@ -28,7 +28,6 @@ find_package(Iconv REQUIRED)
 find_package(libjpeg-turbo 3 REQUIRED)
 find_package(libzip REQUIRED)
 find_package(nlohmann_json REQUIRED)
-find_package(OpenMP REQUIRED)
 find_package(PCRE2 CONFIG REQUIRED COMPONENTS 8BIT)
 find_package(PkgConfig REQUIRED)
 find_package(PNG REQUIRED)
@@ -66,11 +65,11 @@ ortrain_folder(lib/program USES ortrain_ops TESTS_USE ortrain_autodiff ortrain_r
 ortrain_folder(lib/memory USES ortrain_program TESTS_USE ortrain_reference)
 ortrain_folder(kernels/reference USES ortrain_program)
 ortrain_folder(kernels/cases COLD USES ortrain_program PRIVATELY ortrain_reference)
-ortrain_folder(kernels/cpu OPENMP USES ortrain_program
+ortrain_folder(kernels/cpu USES ortrain_program
                PRIVATELY ortrain_reference hwy::hwy xbyak::xbyak
                TESTS_USE ortrain_cases ortrain_reference hwy::hwy)
 # A fused multiply-add would round a value differently in each kernel that computes it.
-target_compile_options(ortrain_cpu PRIVATE -ffp-contract=off)
+target_compile_options(ortrain_cpu PRIVATE -ffp-contract=off -fopenmp-simd)
 if(ORTRAIN_SANITIZE)
   target_compile_options(ortrain_cpu PRIVATE -fno-sanitize=fuzzer-no-link)
   # It calls machine code of its own making, which has no signature before it for UBSan to read.
@@ -93,7 +92,7 @@ ortrain_folder(lib/text USES ortrain_base
 # Reading a tokenizer.json takes far longer to optimise than to run.
 set_property(SOURCE lib/text/pipeline.cpp PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
 set_property(SOURCE lib/text/pipeline.cpp PROPERTY SKIP_PRECOMPILE_HEADERS ON)
-ortrain_folder(lib/data OPENMP USES ortrain_text
+ortrain_folder(lib/data USES ortrain_text
                PRIVATELY libjpeg-turbo::turbojpeg libzip::zip nlohmann_json::nlohmann_json
                          PkgConfig::xxhash PNG::PNG utf8proc::utf8proc ZLIB::ZLIB
                TESTS_USE libzip::zip ZLIB::ZLIB)

@@ -4,5 +4,4 @@ channels: [conda-forge]
 dependencies:
   - clang-22=22.1.0
   - compiler-rt22=22.1.0
-  - llvm-openmp=22
   - llvm-tools-22=22.1.0

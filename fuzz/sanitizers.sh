@@ -6,5 +6,3 @@ export ASAN_SYMBOLIZER_PATH=$clang/bin/llvm-symbolizer-22
 export ASAN_OPTIONS=detect_container_overflow=0:detect_stack_use_after_return=0:malloc_context_size=5:exitcode=99
 ASAN_OPTIONS+=:suppressions=\"$PWD/fuzz/suppressions.txt\"
 export UBSAN_OPTIONS=print_stacktrace=1:exitcode=99
-# LLVM's OpenMP leaks a table as it reads the layout of an Intel processor's cores, which no test needs.
-export KMP_TOPOLOGY_METHOD=flat

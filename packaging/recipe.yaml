@@ -29,8 +29,8 @@ requirements:
     - flatbuffers 25.*
     - fmt 12.*
     - libabseil
-    - libgomp
     - libhwy 1.4.*
+    - libiconv
     - libjpeg-turbo 3.*
     - libonnx 1.22.*
     - libpng 1.6.*

@@ -17,6 +17,7 @@ dependencies:
   - libhwy=1.4
   - nlohmann_json=3.12
   - tomlplusplus=3
+  - libiconv=1
   - libzip=1
   - zlib=1
   - libjpeg-turbo=3

@@ -19,12 +19,12 @@ std::vector<std::string> parts_of(const std::string& text, char separator) {
 }
 
 Normalization normalization(const std::string& text) {
-    if (text == "imagenet") return Normalization::imagenet();
-    if (text == "none") return {};
+    if (const std::optional<Normalization> named = Normalization::named(text)) return *named;
     const std::vector<std::string> sides = parts_of(text, ':');
     if (sides.size() != 2 || sides[0].empty() || sides[1].empty()) {
         throw bad_input(
-            "'{}' is not imagenet, none or MEAN:DEVIATION, such as 0.5:0.25 or 0.5,0.4,0.4:0.2,0.2,0.3",
+            "'{}' is not imagenet, none, raw, caffe or MEAN:DEVIATION, such as 0.5:0.25 or "
+            "0.5,0.4,0.4:0.2,0.2,0.3",
             text);
     }
     Normalization given{{}, {}};
@@ -81,9 +81,10 @@ void add_format_flags(Command& command, DataOptions& options) {
         encoding_flag(options.encoding),
     });
     command.add_section("Pictures", {
-        single("--normalize", "HOW", "imagenet, or MEAN:DEVIATION. Default: none, pixels from 0 to 1",
+        single("--normalize", "HOW", "imagenet, none (0 to 1), raw (0 to 255), caffe or MEAN:DEVIATION. Default: the model's",
                options.normalization, normalization),
         single("--image-size", "HxW", "Where the model leaves it open", options.image_size, image_size),
+        toggle("--skip-bad-images", "Leave out the image files that cannot be read", options.skips_bad_images),
     });
     command.add_section("Tables", {
         repeated("--label-column", "NAME", "Default: label, labels, target, class or y",

@@ -1,6 +1,8 @@
 #include "apps/ortrain/job_flags.h"
 
 #include "apps/ortrain/data_flags.h"
+#include "train/preparation.h"
+#include "train/provenance.h"
 
 namespace ortrain::cli {
 namespace {
@@ -108,9 +110,9 @@ Job RunOptions::compile(const Log& log) const {
         path = only_training_graph();
         log.note(fmt::format("model: {}", path.string()));
     }
-    JobOptions planned = job;
-    planned.optimizer.clip_norm = planned_clipping(loop, job.optimizer);
-    return Job::for_training(Task::load(path, settings, log), planned, log);
+    RunOptions prepared = *this;
+    prepare_for_loop(loop, prepared.settings, prepared.job);
+    return Job::for_training(load_trained(path, prepared.settings, log), prepared.job, log);
 }
 
 }  // namespace ortrain::cli

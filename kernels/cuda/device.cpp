@@ -6,6 +6,7 @@
 #include <thread>
 #include <utility>
 
+#include "base/machine.h"
 #include "kernels/cuda/embedded.h"
 
 namespace ortrain::cuda {
@@ -59,7 +60,7 @@ std::vector<Compiler::Image> compile_all(const Compiler& compiler,
         for (size_t i = next++; i < sources.size(); i = next++) images[i] = compiler.compile(*sources[i]);
     };
     std::vector<std::future<void>> helpers;
-    while (helpers.size() + 1 < std::min<size_t>(sources.size(), std::thread::hardware_concurrency()))
+    while (helpers.size() + 1 < std::min<size_t>(sources.size(), usable_cores()))
         helpers.push_back(std::async(std::launch::async, work));
     work();
     for (std::future<void>& helper : helpers) helper.get();

@@ -9,7 +9,7 @@ target_compile_features(ortrain_api PUBLIC cxx_std_20)
 target_link_libraries(ortrain_api PRIVATE ortrain_flags)
 set_property(SOURCE boundary.cpp PROPERTY COMPILE_DEFINITIONS ORTRAIN_VERSION="${PROJECT_VERSION}")
 
-# It stays loaded, since OpenMP's idle threads and protobuf's tables of messages would outlive it.
+# It stays loaded, since the pool's idle threads and protobuf's tables of messages would outlive it.
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_link_options(ortrain_api PRIVATE LINKER:--version-script=${exports} LINKER:-z,nodelete)
 # Its RPATH finds its own libraries, but a linker with a sysroot, such as conda's, would not follow that.

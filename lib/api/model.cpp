@@ -3,6 +3,7 @@
 #include "api/boundary.h"
 #include "api/options.h"
 #include "train/json.h"
+#include "train/provenance.h"
 
 namespace ortrain::api {
 
@@ -34,7 +35,7 @@ std::string Model::plan(const Options& options) const {
     return guarded([&] {
         const TrainerOptions taken = trainer_options(options);
         const Log log = public_log();
-        return plan_json(Job::for_training(Task::load(contents(), taken.settings, log), taken.job, log));
+        return plan_json(Job::for_training(load_trained(contents(), taken.settings, log), taken.job, log));
     });
 }
 

@@ -5,6 +5,7 @@
 #include "api/options.h"
 #include "onnx/onnx_graph.h"
 #include "train/embedded.h"
+#include "train/provenance.h"
 
 namespace ortrain::api {
 
@@ -98,7 +99,7 @@ Trainer::Trainer(const Model& model, const Options& options) {
         const TrainerOptions taken = trainer_options(options);
         const Log log = public_log();
         contents_ = std::make_unique<Contents>(
-            EmbeddedTraining(Task::load(model.contents(), taken.settings, log), taken.job, log),
+            EmbeddedTraining(load_trained(model.contents(), taken.settings, log), taken.job, log),
             taken.learning_rate);
         if (!taken.init_from.empty()) contents_->training.initialize_from(taken.init_from);
         for (const Weight* weight : contents_->training.trained_weights()) {

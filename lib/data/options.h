@@ -36,8 +36,6 @@ struct DataOptions : ImageOptions {
     /// What reading the training data settled, as Dataset::preprocessing() gave it. Empty at first.
     std::string preprocessing;
 
-    /// For resuming a checkpoint of version 1: the examples are made as its run made them.
-    bool as_version_1 = false;
 
     int threads = 0;  ///< for reading; 0 is every core that the process may use
 };

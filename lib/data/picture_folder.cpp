@@ -1,13 +1,13 @@
 #include "data/picture_folder.h"
 
 #include <fmt/ranges.h>
-#include <omp.h>
 
 #include "base/files.h"
 #include "data/classes.h"
 #include "data/hash.h"
 #include "data/image_formats.h"
 #include "data/picture_array.h"
+#include "base/machine.h"
 #include "data/words.h"
 
 namespace ortrain {
@@ -108,7 +108,7 @@ std::vector<Finding> examine_all(const fs::path& folder, const Names& files, Rea
         const auto bytes = static_cast<int64_t>(fs::file_size(folder / file, failure));
         if (!failure) largest = std::max(largest, bytes);
     }
-    const int64_t wanted = reading.options.threads > 0 ? reading.options.threads : omp_get_max_threads();
+    const int64_t wanted = reading.options.threads > 0 ? reading.options.threads : usable_cores();
     const int64_t threads = std::clamp<int64_t>(room / largest, 1, wanted);
 
     std::vector<Finding> findings(files.size());

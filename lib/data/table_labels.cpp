@@ -178,15 +178,6 @@ void TableLabels::finish() {
         const auto agrees = [&](size_t column) { return survey_.decimal_mark(column) == mark; };
         reading_.settled.label_decimal_mark = std::ranges::all_of(columns_, agrees) ? mark : std::nullopt;
     }
-    // Adam moves each weight by about the rate in a step, whatever the size of the error.
-    const Survey::Spread spread = survey_.spread(columns_.front());
-    if (const double size = std::hypot(spread.mean, spread.deviation);
-        size > 1000 && reading_.use == DataUse::Training) {
-        reading_.warn(
-            "the labels stay in their own units, and are about {:.3g}; a new model reaches that sooner with "
-            "a higher --lr, or in larger units",
-            size);
-    }
 }
 
 }  // namespace ortrain

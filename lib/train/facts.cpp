@@ -2,8 +2,11 @@
 
 #include <fmt/ranges.h>
 
+#include <sstream>
+
 #include "base/files.h"
 #include "data/hash.h"
+#include "data/preprocessing.h"
 #include "ops/sources.h"
 
 namespace ortrain {
@@ -107,9 +110,24 @@ Facts facts_of(const Job& job) {
                   {"--val-split", as_fact(job.options().validation_split)},
                   {"--batch-size", std::to_string(examples.batch.examples)},
                   {"--seed", std::to_string(job.options().seed)}});
+    if (const auto image = Preprocessing::parse(job.options().format.preprocessing).image)
+        facts["--normalize"] = format_as(image->normalization);
     facts["--val-data"] =
         job.options().validation_data.empty() ? "none" : describe_data(job.inference()->examples);
     return facts;
+}
+
+std::vector<LossKind> losses_in(const Facts& identity) {
+    std::vector<LossKind> losses;
+    const auto fact = identity.find("the loss");
+    if (fact == identity.end()) return losses;
+    std::istringstream words(fact->second);
+    for (std::string word; words >> word;) {
+        const auto name = std::ranges::find(loss_names, word.substr(0, word.find(',')));
+        if (name == loss_names.end()) break;
+        losses.push_back(static_cast<LossKind>(name - loss_names.begin()));
+    }
+    return losses;
 }
 
 Facts tuning_of(const Job& job) {

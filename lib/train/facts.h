@@ -15,6 +15,9 @@ Facts facts_of(const Steps& steps);
 /// Those, and whatever decides which examples each step sees. It reads all the data.
 Facts facts_of(const Job& job);
 
+/// Those that an identity names, if they are not the model's own.
+std::vector<LossKind> losses_in(const Facts& identity);
+
 /// What may change in the middle of a run, beside its Recipe.
 Facts tuning_of(const Job& job);
 

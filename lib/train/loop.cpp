@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/clock.h"
+#include "base/file_changes.h"
 #include "base/machine.h"
 #include "train/checkpoint.h"
 #include "train/checkpoint_folder.h"
@@ -52,6 +53,7 @@ public:
         per_epoch_ = examples.is_synthetic() ? default_synthetic_steps : examples.batches_per_epoch();
         steps_ = total_steps(options, per_epoch_);
         if (options.keep_best || options.early_stop) score_ = options.keep_best.value_or(Score::Loss);
+        now_.began_in_version_1 = job.options().format.as_version_1;
         use(Recipe().overridden_by(options.recipe));
         if (world || !folder_.empty() || !options.report.empty()) identify();
     }
@@ -62,6 +64,7 @@ public:
                 fmt::format("there is no --data, so this is {} on synthetic data, and no model is written",
                             counted(steps_, "step")));
         }
+        if (!output_.empty() && !world_) snapshot_mapped_files(output_.parent_path());
         begin();
         const Stopwatch watch;
         while (now_.step < steps_ && !is_stale() && !report_.interrupted) advance();
@@ -130,7 +133,7 @@ private:
         if (world_) check_agreement(*world_, shared_facts());
         if (checkpoint) checkpoint->check_identity(now_.identity);
         if (checkpoint && score_) take_over(checkpoint->manifest.best);
-        if (leads()) observers_.push_back(&results_.emplace(job_, options_, now_.step));
+        if (leads()) observers_.push_back(&results_.emplace(job_, options_, now_.step, log_));
         report_.ranks = job_.options().parallel.ranks;
         report_.resumed_steps = now_.step;
         report_.last = report_of(now_.step);
@@ -193,6 +196,7 @@ private:
             log_.warn("that is past the end of this run, so the model is written as the checkpoint has it");
         now_.skipped_steps = saved.skipped_steps;
         had_loss_ = true;
+        if (results_ && now_.best.step > 0 && !now_.best.is_unwritten) results_->adopt_model();
         if (now_.best.is_unwritten) write_best();
     }
 
@@ -212,6 +216,7 @@ private:
         step.learning_rate = rates.learning_rate;
         static_cast<Runner::Trained&>(step) = runner_->train(step.step, rates, options_.profile);
         step.milliseconds = 1e3 * watch.seconds();
+        check_mapped_files();
         if (!std::isfinite(step.loss) && back_off("the loss is no longer finite", step.step)) return;
         check_step(step);
         record(step);
@@ -348,15 +353,6 @@ private:
 };
 
 }  // namespace
-
-std::optional<double> planned_clipping(const LoopOptions& options, const Optimizer& given) {
-    if (options.recipe.rate || given.clip_norm) return given.clip_norm;
-    if (const auto path = checkpoint_in(options.checkpoint);
-        options.resume && !options.checkpoint.empty() && exists(path)) {
-        if (const auto saved = Recipe::from_facts(Checkpoint::peek(path).tuning)) return saved->clip_norm;
-    }
-    return usual_clip_norm;
-}
 
 RunReport train(const Job& job, const LoopOptions& options, Observer& observer, const Log& log,
                 World* world) {

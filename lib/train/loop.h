@@ -84,9 +84,6 @@ public:
     virtual void on_restart() = 0;
 };
 
-/// The clipping that the job has to be compiled with.
-std::optional<double> planned_clipping(const LoopOptions& options, const Optimizer& given);
-
 /// Runs the job's steps and writes the trained model, unless the data is synthetic. A loss or a weight that
 /// is not finite is an Error of the kind Limit, and is never saved. So is a run that changed nothing. Of
 /// several ranks, the first alone writes.

@@ -28,6 +28,7 @@ void each_member(M& manifest, const Visit& visit) {
 
 template <class M, class Visit>
 void each_member_since_version_2(M& manifest, const Visit& visit) {
+    visit("began_in_version_1", manifest.began_in_version_1);
     visit("best_fingerprint", manifest.best.fingerprint);
     visit("best_is_unwritten", manifest.best.is_unwritten);
 }
@@ -56,6 +57,7 @@ Manifest Manifest::parse(const std::string& text) {
         const int version = json.at("version").get<int>();
         if (version > format_version) throw unsupported("a newer ortrain wrote it; use that one");
         each_member(manifest, take);
+        manifest.began_in_version_1 = version == 1;
         if (version >= 2) each_member_since_version_2(manifest, take);
         if (json.contains("watchdog")) take("watchdog", manifest.watchdog.emplace());
     } catch (const Json::exception& failure) {

@@ -4,6 +4,7 @@
 #include "data/preprocessing.h"
 #include "train/pixel_evidence.h"
 #include "train/pretrained.h"
+#include "train/provenance.h"
 #include "train/probe.h"
 
 namespace ortrain {
@@ -38,7 +39,7 @@ Choice from_weights(const ImageTask& model) {
 
 Choice choose(const ImageTask& model, bool are_files) {
     // ortrain records any other choice, so a model that it trained on arrays had bytes from 0 to 1.
-    const bool is_own = model.task.model.metadata().contains("ortrain.loss");
+    const bool is_own = is_trained(model.task.model);
     const Choice as_trained{{}, "leaves pixels from 0 to 1, as in training"};
     if (is_own && !are_files) return as_trained;
 

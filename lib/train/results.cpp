@@ -11,8 +11,8 @@ std::filesystem::path model_output(const Job& job, const LoopOptions& options) {
     return options.output.empty() ? with_ending(job.task().path, ".trained.onnx") : options.output;
 }
 
-Results::Results(const Job& job, const LoopOptions& options, int64_t resumed_steps)
-    : job_(job), options_(options) {
+Results::Results(const Job& job, const LoopOptions& options, int64_t resumed_steps, const Log& log)
+    : job_(job), options_(options), log_(log), default_output_(model_output(job, options)) {
     for (const std::filesystem::path& path : {model_output(job, options), options.report}) {
         if (!path.empty()) const AtomicFile trial(path);
     }
@@ -43,10 +43,17 @@ void Results::on_restart() {
     std::erase_if(record_.evaluations, [](const RunRecord::Evaluation& each) { return each.step > 0; });
 }
 
-void Results::write_model(const std::map<std::string, Tensor>& weights) const {
+void Results::write_model(const std::map<std::string, Tensor>& weights) {
     const Task& task = job_.task();
-    task.model.save_trained(model_output(job_, options_), weights,
-                            provenance_of(task, job_.options().format.preprocessing, job_.main_step().heads));
+    const std::filesystem::path path = model_output(job_, options_);
+    const auto write = [&] {
+        task.model.save_trained(path, weights, provenance_of(task, job_.options().format.preprocessing, job_.main_step().heads));
+    };
+    if (!options_.output.empty()) {
+        write();
+    } else if (const auto aside = default_output_.write(write)) {
+        log_.note(fmt::format("moved the earlier {} to {}", path.string(), aside->string()));
+    }
     if (!options_.adapter.empty()) save_adapter(task, weights, options_.adapter);
 }
 

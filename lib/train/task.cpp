@@ -3,6 +3,7 @@
 #include <unordered_set>
 
 #include "base/glob.h"
+#include "train/edited_graph.h"
 #include "train/edits.h"
 
 namespace ortrain {
@@ -186,6 +187,7 @@ Task Task::load(const Model& model, const Settings& settings, const Log& log) {
     } catch (const Error& error) {
         throw error.within(path.string());
     }
+    check_unedited(model, recipe->source, stored);
     stored.override_with(settings);
     Task task = of(recipe->source, std::move(stored), log);
     task.path = path;

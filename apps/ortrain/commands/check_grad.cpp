@@ -3,6 +3,7 @@
 #include "apps/ortrain/data_flags.h"
 #include "flags/groups.h"
 #include "train/json.h"
+#include "train/provenance.h"
 
 namespace ortrain::cli {
 namespace {
@@ -24,7 +25,7 @@ void print_row(const SlopeCheck& check) {
 void check_grad(const CheckGradOptions& options) {
     require_model(options.model, "check-grad");
     const Log log = console_log();
-    const Task task = Task::load(options.model, options.settings, log);
+    const Task task = load_trained(options.model, options.settings, log);
     const auto on_check = [&](const SlopeCheck& check) {
         if (!options.json) print_row(check);
     };

@@ -2,6 +2,7 @@
 #include "apps/ortrain/console.h"
 #include "flags/groups.h"
 #include "train/json.h"
+#include "train/provenance.h"
 
 namespace ortrain::cli {
 namespace {
@@ -48,7 +49,7 @@ void print_verdict(const Inspection& inspection) {
 
 void run_inspect(const InspectOptions& options) {
     require_model(options.model, "inspect");
-    const Inspection inspection = inspect(Task::load(options.model, options.settings, console_log()));
+    const Inspection inspection = inspect(load_trained(options.model, options.settings, console_log()));
     if (options.json) return print_result(inspection_json(inspection));
     print_values("Inputs", inspection.inputs);
     print_values("Outputs", inspection.outputs);

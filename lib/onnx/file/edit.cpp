@@ -393,7 +393,9 @@ std::map<std::string, std::string> metadata_of(const StoredModel& model) {
 void set_metadata(StoredModel& model, const std::map<std::string, std::string>& metadata) {
     auto& entries = *model.proto().mutable_metadata_props();
     remove_where(entries, [&](const auto& entry) { return metadata.contains(entry.key()); });
-    for (const auto& [key, value] : metadata) add_entry(entries, key, value);
+    for (const auto& [key, value] : metadata) {
+        if (!value.empty()) add_entry(entries, key, value);
+    }
 }
 
 }  // namespace ortrain

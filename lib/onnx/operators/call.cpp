@@ -17,7 +17,7 @@ Error not_known(const OnnxNode& node, int index, Value x) {
                                node.inputs[index], label_of(source->output()));
         }
     }
-    return unsupported("'{}' must be known before the run; if it depends on an input's size, fix that size",
+    return unsupported("'{}' must be known before the run; if it depends on an input's size, export the model with that size fixed",
                        node.inputs[index]);
 }
 
