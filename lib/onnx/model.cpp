@@ -89,7 +89,8 @@ std::vector<Judged> Model::Contents::untie_and_judge(const TieOptions& options) 
     StoredModel edited = *stored;
     std::set<std::string> untied;
     std::vector<std::string> originals;
-    for (const auto& [original, copies] : untie(edited, chosen)) {
+    const auto copies_by_original = untie(edited, chosen);
+    for (const auto& [original, copies] : copies_by_original) {
         originals.push_back(original);
         untied.insert(original);
         untied.insert(copies.begin(), copies.end());
@@ -100,7 +101,19 @@ std::vector<Judged> Model::Contents::untie_and_judge(const TieOptions& options) 
         first_of(originals), untied.size()));
     stored = std::make_shared<const StoredModel>(std::move(edited));
     decoded = decode(*stored);
-    return judge_tensors(decoded, untied);
+    // A copy is what its original was found to be.
+    for (const auto& [original, copies] : copies_by_original) {
+        if (is_uniform(chosen.at(original))) continue;
+        untied.erase(original);
+        const auto kind = decoded.declared_kinds.find(original);
+        for (const std::string& copy : copies) {
+            untied.erase(copy);
+            if (kind != decoded.declared_kinds.end()) decoded.declared_kinds[copy] = kind->second;
+        }
+    }
+    tensors = judge_tensors(decoded, untied);
+    tie_repeated_calls(tensors, decoded.graph, copies_by_original, options);
+    return tensors;
 }
 
 void Model::Contents::take_weights(std::vector<Judged> tensors) {

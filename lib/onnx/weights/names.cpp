@@ -27,17 +27,6 @@ std::optional<Reader> find_layer(std::string_view value, const Dataflow& flow) {
     return std::nullopt;
 }
 
-/// From "['', 'encoder', 'encoder.query', 'linear']", whose last entry is the operation and not a module.
-std::string module_from_scopes(const OnnxNode& node) {
-    const auto found = node.metadata.find("pkg.torch.onnx.name_scopes");
-    if (found == node.metadata.end()) return "";
-    const std::string& scopes = found->second;
-    const size_t end = scopes.rfind("', '");
-    if (end == npos || end == 0) return "";
-    const size_t start = scopes.rfind('\'', end - 1) + 1;
-    return scopes.substr(start, end - start);
-}
-
 /// From the "query.bias" or "in_proj_bias" that the layer takes, or that is added to its result: all that
 /// comes before "bias".
 std::string stem_from_bias(const OnnxNode& layer, const Dataflow& flow) {
@@ -83,6 +72,17 @@ std::string_view member_name(const Reader& layer) {
 
 bool is_attribute_path(std::string_view name) {
     return !is_made_up(name) && name.find_first_of("/:") == npos;
+}
+
+/// From "['', 'encoder', 'encoder.query', 'linear']", whose last entry is the operation and not a module.
+std::string module_from_scopes(const OnnxNode& node) {
+    const auto found = node.metadata.find("pkg.torch.onnx.name_scopes");
+    if (found == node.metadata.end()) return "";
+    const std::string& scopes = found->second;
+    const size_t end = scopes.rfind("', '");
+    if (end == npos || end == 0) return "";
+    const size_t start = scopes.rfind('\'', end - 1) + 1;
+    return scopes.substr(start, end - start);
 }
 
 std::string recover_name(std::string_view stored_name, const Dataflow& flow) {

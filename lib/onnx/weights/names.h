@@ -15,7 +15,10 @@ bool is_attribute_path(std::string_view name);
 /// Empty where the stored name is a real one, or nothing tells.
 std::string recover_name(std::string_view stored_name, const Dataflow& flow);
 
-/// The same for whatever a layer takes at this input, under any stored name.
+/// The module that the dynamo exporter says a node belongs to, or nothing.
+std::string module_from_scopes(const OnnxNode& node);
+
+/// As recover_name(), for whatever a layer takes at this input, under any stored name.
 std::string name_by_reader(const Dataflow::Reader& layer, const Dataflow& flow);
 
 }  // namespace ortrain

@@ -1,6 +1,8 @@
 #include "onnx/weights/roles.h"
 
+#include "onnx/weights/clones.h"
 #include "onnx/weights/names.h"
+#include "onnx/weights/transforms.h"
 #include "onnx/weights/uses.h"
 #include "onnx/weights/values.h"
 
@@ -28,6 +30,7 @@ bool is_named_as_statistic(std::string_view name) {
 
 /// Where an operator has no input meant for weights, the elements have to speak.
 Verdict judge_by_value(std::string_view name, const Tensor& value, uint32_t uses) {
+    if (value.size() == 1 && (uses & Use::Operand) && name.ends_with("bias")) return parameter("a bias");
     if (value.size() == 1) return constant("a scalar");
     if (is_additive_mask(value) || is_binary(value)) return constant("a mask");
     if (is_sinusoid_table(value)) return constant("a table of sines and cosines");
@@ -46,15 +49,21 @@ Verdict judge_by_value(std::string_view name, const Tensor& value, uint32_t uses
     return constant("read by no input that takes weights");
 }
 
+/// Further from its layer, one number for many outputs is rather an epsilon or an offset.
+bool is_bias(const Tensor& value, uint32_t uses) {
+    if ((uses & Use::Operand) && (value.size() == 1 || is_binary(value))) return false;
+    return !is_additive_mask(value) && !is_sinusoid_table(value);
+}
+
 Verdict judge_by_use(std::string_view name, const Tensor& value, uint32_t uses) {
     if (value.size() == 0) return constant("empty");
     if (uses & Use::Statistic) return {Role::Statistic, "a batch norm's running statistic"};
     if (uses & Use::Slope) return parameter("a PRelu's slope");
-    if (value.rank() == 0) return constant("a scalar");
+    if (uses & Use::LoneBias) return parameter("a layer's bias");
+    if (value.rank() == 0) return judge_by_value(name, value, uses);
     if (uses & (Use::Layer | Use::Factor)) return parameter("a layer's weight or bias");
     if (uses & Use::Affine) return parameter("a normalisation's scale or shift");
-    if ((uses & Use::Bias) && !is_additive_mask(value) && !is_sinusoid_table(value))
-        return parameter("a layer's bias");
+    if ((uses & Use::Bias) && is_bias(value, uses)) return parameter("a layer's bias");
     if (uses & Use::GroupFiller) {
         if (!is_uniform(value)) return parameter("a normalisation's scale or shift");
         if (uses == Use::GroupFiller) return constant("the ones or zeros of a spelled-out GroupNorm");
@@ -77,8 +86,13 @@ public:
     Verdict review(const Dataflow::Stored& stored, uint32_t uses, Verdict by_use) const {
         const std::string name(stored.name);
         if (!model_.homes.contains(name)) return constant("stored inside a function");
-        if (by_use.role == Role::Statistic || untied_.contains(name) || stored.value.size() == 0)
-            return by_use;
+        if (by_use.role == Role::Statistic || stored.value.size() == 0) return by_use;
+        // PyTorch declares these parameters too, where a module has only turned their gradient off.
+        if (by_use.role == Role::Parameter || model_.declared_kinds.contains(name)) {
+            if (const auto transform = fixed_transform(stored.value, uses & Use::Layer))
+                return constant(*transform);
+        }
+        if (untied_.contains(name)) return by_use;
         if (const auto kind = model_.declared_kinds.find(name); kind != model_.declared_kinds.end()) {
             if (kind->second == "PARAMETER") return parameter("declared a parameter");
             if (kind->second == "BUFFER") return constant("declared a buffer");
@@ -91,8 +105,12 @@ public:
         if (!model_.declared_kinds.empty() && uses == Use::Affine && is_uniform(stored.value)) {
             return constant("fills in for a normalisation without scale or shift");
         }
+        if (!model_.declared_kinds.empty() && (uses & Use::LoneBias) && stored.value.rank() == 0)
+            return constant("a scalar");
+        const bool is_blank_bias =
+            (uses & Use::Bias) && stored.value.rank() > 0 && stored.value.number() == 0;
         if (stored.in_node && has_parameter_initializers_ &&
-            (model_.producer == "pytorch" || is_uniform(stored.value))) {
+            (model_.producer == "pytorch" || (is_uniform(stored.value) && !is_blank_bias))) {
             return constant("a Constant node, in a model whose weights are initializers");
         }
         return by_use;
@@ -128,12 +146,17 @@ std::vector<Judged> judge_tensors(const Decoded& model, const std::set<std::stri
     std::vector<Verdict> by_use;
     bool has_parameter_initializers = false;
     for (const Dataflow::Stored& stored : flow.stored()) {
+        // A number that is also read elsewhere, such as 1 or an epsilon, is nobody's bias.
+        if (flow.readers(stored.name).size() > 1 && stored.value.size() == 1 && stored.value.number() != 0 &&
+            (uses[stored.name] & Use::Operand))
+            uses[stored.name] &= ~uint32_t{Use::LoneBias};
         by_use.push_back(judge_by_use(stored.name, stored.value, uses[stored.name]));
         has_parameter_initializers |= by_use.back().role == Role::Parameter && !stored.in_node &&
                                       !untied.contains(std::string(stored.name));
     }
 
     const Exporter exporter(model, untied, has_parameter_initializers);
+    const std::set<std::string_view> clones = find_clones(flow, model.producer == "pytorch");
     std::vector<Judged> all;
     for (size_t i = 0; i < by_use.size(); ++i) {
         const Dataflow::Stored& stored = flow.stored()[i];
@@ -145,8 +168,10 @@ std::vector<Judged> judge_tensors(const Decoded& model, const std::set<std::stri
                        stored.value, role, std::string(reason)},
             .uses = uses[stored.name],
             .readers = flow.readers(stored.name).size(),
-            .may_be_merged = is_learnt && by_use[i].role != Role::Constant &&
-                             flow.readers(stored.name).size() > 1 && is_uniform(stored.value),
+            .may_be_merged =
+                is_learnt && (clones.contains(stored.name) ||
+                              (by_use[i].role != Role::Constant && flow.readers(stored.name).size() > 1 &&
+                               is_uniform(stored.value))),
             .aliases = aliases_of(stored.name, flow),
         });
     }

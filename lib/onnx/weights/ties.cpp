@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include "base/glob.h"
+#include "onnx/weights/clones.h"
 #include "onnx/weights/uses.h"
 #include "onnx/weights/values.h"
 
@@ -131,6 +132,28 @@ std::vector<std::string> tie_repeated_modules(std::vector<Judged>& tensors, cons
     };
     return tie_by_key(tensors, options, name_in_module,
                       [](const Weight& weight) { return !weight.tie && !is_uniform(weight.value); });
+}
+
+void tie_repeated_calls(std::vector<Judged>& tensors, const OnnxGraph& graph,
+                        const std::map<std::string, std::vector<std::string>>& copies,
+                        const TieOptions& options) {
+    const Dataflow flow(graph);
+    std::map<std::string, std::string> keys;
+    for (auto [original, names] : copies) {
+        const auto tensor =
+            std::ranges::find(tensors, original, [](const Judged& t) { return t.weight.name; });
+        if (tensor == tensors.end() || is_asked_untied(*tensor, options)) continue;
+        names.insert(names.begin(), original);
+        const std::vector<std::string> found = parameter_keys(names, flow);
+        for (size_t i = 0; i < names.size(); ++i) {
+            if (!found[i].empty()) keys[names[i]] = original + " " + found[i];
+        }
+    }
+    const auto key_of = [&](const Weight& weight) {
+        const auto key = keys.find(weight.name);
+        return key == keys.end() ? std::nullopt : std::optional(key->second);
+    };
+    tie_by_key(tensors, options, key_of, [](const Weight&) { return true; });
 }
 
 void tie_as_asked(std::vector<Weight>& weights, const TieOptions& options) {

@@ -27,6 +27,12 @@ std::vector<std::string> tie_branches(std::vector<Judged>& tensors, const std::m
 /// weight each time. Returns the copies.
 std::vector<std::string> tie_repeated_modules(std::vector<Judged>& tensors, const TieOptions& options);
 
+/// Of the tensors that one was untied into, ties again those that are one parameter in several calls of its
+/// module.
+void tie_repeated_calls(std::vector<Judged>& tensors, const OnnxGraph& graph,
+                        const std::map<std::string, std::vector<std::string>>& copies,
+                        const TieOptions& options);
+
 /// Makes the user's ties. An unknown name, or two tensors that differ, is an Error.
 void tie_as_asked(std::vector<Weight>& weights, const TieOptions& options);
 

@@ -2,6 +2,8 @@
 
 #include <map>
 
+#include "onnx/weights/biases.h"
+
 namespace ortrain {
 namespace {
 
@@ -112,7 +114,7 @@ struct Ahead {
 /// One sweep from the outputs back, so that a value's uses are known before those of what it is made from.
 class Sweep {
 public:
-    explicit Sweep(const Dataflow& flow) : flow_(flow) {}
+    explicit Sweep(const Dataflow& flow) : flow_(flow), layers_(flow) {}
 
     std::unordered_map<std::string_view, uint32_t> run() && {
         for (auto each = flow_.nodes().rbegin(); each != flow_.nodes().rend(); ++each) {
@@ -158,6 +160,8 @@ private:
         // A layer may well feed a sine, but only angles feed both a sine and a cosine.
         const bool makes_angles = (results.ahead & Ahead::Sine) && (results.ahead & Ahead::Cosine);
         if (makes_angles && is_one_of(node, {"MatMul", "Einsum", "Mul", "Div"})) return Use::Frequency;
+        if (node.op_type == "Gemm" && slot == 2 && layers_.has_one_output(node))
+            return Use::Layer | Use::LoneBias;
         if (const uint32_t use = use_of_slot(node, slot))
             return spells_group_norm(node) ? Use::GroupFiller : use;
         if (is_one_of(node, {"Scan", "Loop"})) return Use::State;
@@ -183,8 +187,11 @@ private:
         const std::string& other = node.inputs[1 - slot];
         if (flow_.is_raw_input(other) && scales_input(node, flow_.producer(other), ahead))
             return Use::InputScaling;
+        const OnnxNode* layer = layers_.without_bias_behind(other);
+        const bool shifts = is_one_of(node, {"Add", "Sum"}) || (node.op_type == "Sub" && slot == 1);
+        if (layer && shifts && layers_.has_one_output(*layer)) return Use::Bias | Use::LoneBias;
         if (node.op_type != "Add") return Use::Operand;
-        if (is_linear_layer(flow_.producer(other))) return Use::Bias;
+        if (layer) return layer == flow_.producer(other) ? Use::Bias : Use::Bias | Use::Operand;
         return ahead & Ahead::Softmax ? Use::Operand | Use::ScoreOffset : Use::Operand;
     }
 
@@ -195,15 +202,6 @@ private:
         const bool was_centred = before && before->op_type == "Sub";
         return (ahead & Ahead::Product) &&
                (is_one_of(node, {"Sub", "Div"}) || (node.op_type == "Mul" && was_centred));
-    }
-
-    bool is_linear_layer(const OnnxNode* node) const {
-        if (!node || node->inputs.size() != 2) return false;
-        const auto is_weight = [&](size_t slot) {
-            return (use_of_slot(*node, slot) & (Use::Layer | Use::Factor)) &&
-                   !flow_.varies(node->inputs[slot]);
-        };
-        return is_weight(0) || is_weight(1);
     }
 
     bool spells_group_norm(const OnnxNode& node) const {
@@ -217,6 +215,7 @@ private:
     }
 
     const Dataflow& flow_;
+    LinearLayers layers_;
     std::unordered_map<std::string_view, uint32_t> uses_;
     std::unordered_map<std::string_view, uint32_t> ahead_;
 };

@@ -24,6 +24,7 @@ struct Use {
         InputScaling = 1 << 10,  ///< the mean or deviation of the model's input
         Frequency = 1 << 11,     ///< multiplied into angles
         ScoreOffset = 1 << 12,   ///< an Operand added just before a softmax
+        LoneBias = 1 << 13,      ///< the only bias of a layer with one output, which may well be a scalar
     };
 };
 
