@@ -4,7 +4,10 @@
 
 #include "data/fit.h"
 #include "ops/sources.h"
+#include "train/causality.h"
+#include "train/divided_batch.h"
 #include "train/fixed_batch.h"
+#include "train/label_loss.h"
 
 namespace ortrain {
 namespace {
@@ -25,11 +28,24 @@ Objective probe(Graph& graph, const Task& task, const Examples& examples) {
     return objective;
 }
 
+/// Returns whether the labels call for another objective than the graph alone did.
+bool settle_label_evidence(const Task& task, const Objective& objective, const Examples& examples) {
+    std::vector<LabelEvidence> evidence;
+    bool differs = false;
+    for (const Head& head : objective.heads) {
+        const auto [loss, are_distributions] = evidence.emplace_back(
+            weigh_labels(head, probed_size(examples), *examples.data, examples.columns, task.settings));
+        differs |= are_distributions || (loss && loss != head.kind);
+    }
+    task.label_evidence = std::move(evidence);
+    return differs;
+}
+
 IndexRanges ranges_of(const Objective& objective) {
     IndexRanges ranges = index_ranges(objective.results());
     // Labels may be shifted or masked on their way to the loss, which hides them from index_ranges().
     for (const Head& head : objective.heads) {
-        if (!head.kind || !has_classes(*head.kind)) continue;
+        if (!head.kind || !has_classes(*head.kind) || is_float(head.labels.dtype())) continue;
         const IndexRange range{head.output.dim(head.class_axis).constant(), true};
         IndexRange& known = ranges.try_emplace(label_of(head.labels), range).first->second;
         known.count = std::min(known.count, range.count);
@@ -74,7 +90,11 @@ Examples Examples::fit(const Task& task, const Dataset& data, const Sizes& flags
         examples.inputs.push_back({column.name(), column.dtype(), column.shape()});
 
     Graph graph;
-    const Objective objective = probe(graph, task, examples);
+    Objective objective = probe(graph, task, examples);
+    if (with_labels && task.label_evidence.empty()) {
+        check_causality(task);
+        if (settle_label_evidence(task, objective, examples)) objective = probe(graph, task, examples);
+    }
     for (const Value input : objective.forward.inputs) {
         if (!with_labels || std::ranges::count(columns, label_of(input), &Column::name) > 0) continue;
         columns.push_back(fit_labels(data, example_of(input, probed_size(examples)), columns));
@@ -85,6 +105,7 @@ Examples Examples::fit(const Task& task, const Dataset& data, const Sizes& flags
         check_range(column, examples.ranges, task.settings);
     }
     if (examples.batch.widened) examples.batching = choose_batching(task, examples.inputs, log);
+    check_divisible(task, examples);
     return examples;
 }
 
@@ -93,7 +114,10 @@ Examples Examples::synthetic(const Task& task, const Sizes& flags, const Log& lo
     examples.inputs = default_examples(task, flags, probed_size(examples), log);
     Graph graph;
     examples.ranges = ranges_of(probe(graph, task, examples));
+    check_causality(task);
+    task.label_evidence.resize(task.targets.size());
     if (examples.batch.widened) examples.batching = choose_batching(task, examples.inputs, log);
+    check_divisible(task, examples);
     return examples;
 }
 

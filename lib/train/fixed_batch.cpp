@@ -7,6 +7,7 @@
 #include "runtime/evaluate.h"
 #include "train/indices.h"
 #include "train/shapes.h"
+#include "transform/example_axes.h"
 
 namespace ortrain {
 namespace {
@@ -86,6 +87,15 @@ std::optional<std::string> find_fault(const Task& task, std::span<const ColumnSp
             return fmt::format("'{}' has no examples on axis 0", task.targets[i]);
     }
 
+    const ExampleAxes axes(freed, rows_checked);
+    for (size_t i = 0; i < freed.size(); ++i) {
+        if (const Node* meeting = axes.meeting_behind(freed[i]))
+            return fmt::format("examples would meet in node '{}'", meeting->origin->name);
+        if (axes.axis_of(freed[i]) != ExampleAxis{})
+            return fmt::format("'{}' has no examples on axis 0", task.targets[i]);
+    }
+
+    // The rows are provably apart. What remains is whether widening the exporter's sizes kept their meaning.
     const ProviderOptions provider{.threads = 1};
     const Feeds feeds = random_rows(examples, index_ranges(single));
     std::vector<Rows> alone(single.size());
@@ -97,7 +107,7 @@ std::optional<std::string> find_fault(const Task& task, std::span<const ColumnSp
     const std::vector<Tensor> together = evaluate(freed, feeds, provider);
     for (size_t i = 0; i < single.size(); ++i) {
         if (!agree(together[i].numbers(), alone[i], single[i].dtype()))
-            return fmt::format("a row of '{}' changes with the rest of its batch", task.targets[i]);
+            return fmt::format("'{}' changes with the size of the batch", task.targets[i]);
     }
     return std::nullopt;
 }
@@ -151,8 +161,7 @@ Batching choose_batching(const Task& task, std::span<const ColumnSpec> examples,
         return Batching::Accumulated;
     }
     log.note(
-        "freed the batch, which the model fixes at 1: its outputs are unchanged, row by row (--batch-size 1 "
-        "keeps it)");
+        "freed the batch, which the model fixes at 1: its examples never meet (--batch-size 1 keeps it)");
     return Batching::Freed;
 }
 

@@ -6,7 +6,8 @@
 /// Larger batches for a model that was exported for one example.
 namespace ortrain {
 
-/// Freed if each row of a freed batch comes out as it does alone, and else Accumulated. Says which.
+/// Freed if the examples of a freed batch provably never meet, and each comes out as it does alone; and else
+/// Accumulated. Says which.
 Batching choose_batching(const Task& task, std::span<const ColumnSpec> examples, const Log& log);
 
 /// The objective of one example, added up over a batch. Each of its inputs gains the batch on axis 0.

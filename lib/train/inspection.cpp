@@ -1,6 +1,7 @@
 #include "train/inspection.h"
 
 #include "train/backward.h"
+#include "train/causality.h"
 #include "train/edits.h"
 #include "train/shapes.h"
 #include "train/training_graph.h"
@@ -55,6 +56,7 @@ public:
         const ObjectiveOptions options = concrete ? ObjectiveOptions{*concrete} : symbolic;
         if (imports(options, "")) {
             attempt([&] { follow_gradients(options); });
+            attempt([&] { check_causality(task_); });
             if (concrete) imports(symbolic, "for build-grad alone, which keeps shapes symbolic: ");
         }
         return std::move(found_);

@@ -8,6 +8,7 @@
 #include "transform/composites.h"
 #include "transform/precision.h"
 #include "transform/sink_slices.h"
+#include "transform/wide_norms.h"
 
 namespace ortrain {
 namespace {
@@ -72,9 +73,12 @@ private:
             head.kind = LossKind::None;
             head.labels = add_input(target + "_grad", output.type());
         } else {
-            if (!settings.losses.empty())
-                head.kind = settings.losses[std::min(index, settings.losses.size() - 1)];
-            add_loss(head);
+            const LabelEvidence evidence =
+                index < task_.label_evidence.size() ? task_.label_evidence[index] : LabelEvidence{};
+            head.kind = settings.losses.empty()
+                            ? evidence.loss
+                            : settings.losses[std::min(index, settings.losses.size() - 1)];
+            add_loss(head, evidence.are_distributions);
         }
         return head;
     }
@@ -84,7 +88,7 @@ private:
         return {loss, scalar(graph_, DType::I64, 1)};
     }
 
-    void add_loss(Head& head) {
+    void add_loss(Head& head, bool labels_are_distributions) {
         head.class_axis = class_axis_of(head);
         if (!head.kind && head.output.rank() == 0) {
             throw bad_input("'{0}' is one number; if it is the model's own loss, add --loss-output {0}",
@@ -99,7 +103,7 @@ private:
         }
         head.kind = kind;
         head.prediction = prediction_for(kind, head.output, head.class_axis);
-        const Type type = labels_type(kind, head.prediction, head.class_axis);
+        const Type type = labels_type(kind, head.prediction, head.class_axis, labels_are_distributions);
         const std::string name =
             forward_.outputs.size() == 1 ? std::string(labels_name) : head.target + "_labels";
         const bool next = kind == LossKind::CausalLm;
@@ -111,7 +115,7 @@ private:
     int class_axis_of(const Head& head) const {
         const int rank = head.output.rank();
         const std::optional<int64_t> axis = task_.settings.class_axis;
-        if (!axis) return default_class_axis(rank);
+        if (!axis) return default_class_axis(head.output);
         if (*axis >= -rank && *axis < rank) return normalize_axis(*axis, rank);
         throw bad_input("--class-axis is {}, but '{}' is {}; choose one of its axes", *axis, head.target,
                         head.output.type());
@@ -171,9 +175,7 @@ std::string describe_loss(const Head& head, bool chosen_by_default) {
         return fmt::format("loss: none; the gradient of '{}' is the input '{}'", head.target, labels);
     }
     std::string text = fmt::format("loss: {} of '{}'", *head.kind, head.target);
-    if (head.prediction != head.output) {
-        text += has_classes(*head.kind) ? " before its softmax" : " before its sigmoid";
-    }
+    if (head.prediction != head.output) text += " as probabilities";
     if (has_classes(*head.kind)) {
         text += fmt::format(" ({} classes on axis {})", head.output.dim(head.class_axis), head.class_axis);
     }
@@ -203,7 +205,7 @@ Computation import_targets(Graph& graph, const Task& task, const ObjectiveOption
     const Computation imported = options.batching == Batching::Freed
                                      ? import_with_freed_batch(graph, task.model.graph(), import)
                                      : import_graph(graph, task.model.graph(), import);
-    const Values results = sink_slices(recognize_composites(imported.results()));
+    const Values results = sink_slices(recognize_composites(with_norms_in_float32(imported.results())));
     if (options.purpose == Purpose::Running)
         return with_master_weights(imported.with_results(results), task.trained);
     const DType products =

@@ -1,14 +1,26 @@
 #pragma once
 
 #include "train/objective.h"
+#include "transform/example_axes.h"
 
 /// A loss that the model reduces to one number itself.
 namespace ortrain {
 
-/// How it depends on the examples. One that is Unknown is taken for a mean over them.
-enum class Reduction : uint8_t { Mean, Total, Unknown };
+/// How it depends on the examples.
+enum class Reduction : uint8_t {
+    Mean,     ///< a sum over them, divided by a count that adds up as the sum does
+    Blend,    ///< of such means with equal counts for all examples, and of terms that depend on none
+    Total,    ///< a sum over them
+    Unknown,  ///< which is taken for a blend
+};
 
-/// It takes two examples or more to tell.
+/// Whether the node adds up a value in which the examples are still apart.
+bool is_sum_of_examples(const Node& node, const ExampleAxes& axes);
+
+/// As far as the graph proves it.
+Reduction reduction_of(Value loss, const ExampleAxes& axes);
+
+/// The same or, where examples meet on the way, by the loss's last operators. It takes two or more to tell.
 Reduction reduction_of(Value loss, int64_t examples);
 
 /// Gives the head terms that add up over batches, and over the parts of one.

@@ -10,6 +10,14 @@
 
 namespace ortrain {
 
+/// What a target's labels say of its loss.
+struct LabelEvidence {
+    std::optional<LossKind> loss;    ///< that they call for, where the settings name none
+    bool are_distributions = false;  ///< one-hot or soft rows, in place of class numbers
+
+    bool operator==(const LabelEvidence&) const = default;
+};
+
 /// A model with the settings applied to it: which values the loss reads, and which weights are trained.
 struct Task {
     /// The file as it is, even where it is a training graph.
@@ -30,6 +38,10 @@ struct Task {
     Settings settings;
     Names targets;                  ///< the values that the losses read, or the model's own loss
     std::set<std::string> trained;  ///< stored names; a tied copy goes by its original's
+
+    /// For each target. The first Examples that are fitted to the task settle it, once, so that validation
+    /// data cannot choose another loss.
+    mutable std::vector<LabelEvidence> label_evidence;
 };
 
 /// The stored names of the parameters that a flag's glob matches. One that matches nothing is an Error.

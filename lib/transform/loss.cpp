@@ -1,48 +1,12 @@
 #include "transform/loss.h"
 
 #include "ops/ops.h"
+#include "transform/probabilities.h"
 
 namespace ortrain {
 namespace {
 
 DType at_least_float32(DType dtype) { return dtype == DType::F64 ? dtype : DType::F32; }
-
-/// The axis of a node's input that becomes `axis` of its result, where the node keeps that axis whole.
-std::optional<int> axis_before(const Node& node, int axis) {
-    if (const auto* moved = node.as<op::Transpose>()) return moved->axes[axis];
-    if (!node.as<op::Reshape>()) return axis;
-    const Shape& before = node.input().shape();
-    const Shape& after = node.output().shape();
-    const Dim inner = product(std::span(after).subspan(axis + 1));
-    for (int candidate = 0; candidate < std::ssize(before); ++candidate) {
-        if (before[candidate] == after[axis] && product(std::span(before).subspan(candidate + 1)) == inner) {
-            return candidate;
-        }
-    }
-    return std::nullopt;
-}
-
-bool only_rearranges(Value x) {
-    return made_by<op::Reshape>(x) || made_by<op::Transpose>(x) ||
-           (is_pointwise(x, ScalarOp::Cast) && is_float(x.node().input().dtype()));
-}
-
-/// The node again, on another input. No value gives no value.
-Value reapplied(const Node& node, Value input) { return input ? node.graph->add(node.op, {input}) : input; }
-
-/// `x` as it would be without a final Softmax or LogSoftmax along the axis; no value where it has none.
-Value without_softmax(Value x, int axis) {
-    const Node& node = x.node();
-    if (node.op == op::Softmax{axis} || node.op == op::LogSoftmax{axis}) return node.input();
-    if (!only_rearranges(x)) return {};
-    const std::optional<int> inner = axis_before(node, axis);
-    return inner ? reapplied(node, without_softmax(node.input(), *inner)) : Value();
-}
-
-Value without_sigmoid(Value x) {
-    if (is_pointwise(x, ScalarOp::Sigmoid)) return x.node().input();
-    return only_rearranges(x) ? reapplied(x.node(), without_sigmoid(x.node().input())) : Value();
-}
 
 Value count_true(Value condition) { return sum_all(cast(condition, DType::I64)); }
 
@@ -79,10 +43,13 @@ Value class_weights(Value logits, int class_axis, const ClassOptions& options) {
                     Tensor::of({std::ssize(options.weights)}, options.weights).cast(logits.dtype()));
 }
 
+Value along_classes(Value weights, Value logits, int class_axis) {
+    return weights.rank() == 0 ? weights : unsqueeze(weights, axis_range(1, logits.rank() - class_axis));
+}
+
 /// Each row's cross-entropy with the uniform distribution.
 Value smoothed(Value logits, int class_axis, Value weights) {
-    const Value along =
-        weights.rank() == 0 ? weights : unsqueeze(weights, axis_range(1, logits.rank() - class_axis));
+    const Value along = along_classes(weights, logits, class_axis);
     const Value surprise = log_sum_exp(logits, {class_axis}) - logits;
     return squeeze(reduce_mean(surprise * along, {class_axis}), {class_axis});
 }
@@ -104,6 +71,19 @@ LossTerms classification(Value logits, Value labels, int class_axis, const Class
             .weight = weights.rank() == 0 ? Value() : sum_all(where(wanted, own_weight, 0))};
 }
 
+/// Against one-hot rows or probabilities. As in PyTorch, class weights leave the divisor as it is.
+LossTerms soft_classification(Value logits, Value labels, int class_axis, const ClassOptions& options) {
+    const Value weights = class_weights(logits, class_axis, options);
+    const double share = options.smoothing.value_or(0);
+    const Value classes = dim_value(logits.graph(), logits.dim(class_axis), logits.dtype());
+    const Value wanted =
+        ((1 - share) * labels + share / classes) * along_classes(weights, logits, class_axis);
+    const auto best = [&](Value x) { return top_k_indices(x, class_axis, 1, true); };
+    return {.sum = -sum_all(where(wanted > 0, wanted * log_softmax(logits, class_axis), 0)),
+            .count = dim_value(logits.graph(), product(best(labels).shape())),
+            .correct = count_true(equal(best(logits), best(labels)))};
+}
+
 LossTerms each_element(Value losses, Value correct = {}) {
     return {sum_all(losses), dim_value(losses.graph(), product(losses.shape())), correct};
 }
@@ -123,22 +103,29 @@ Value LossTerms::mean() const {
 
 int default_class_axis(int rank) { return rank >= 4 ? 1 : std::max(rank - 1, 0); }
 
+int default_class_axis(Value output) {
+    const int usual = default_class_axis(output.rank());
+    if (output.rank() < 3 || is_distribution(output, usual)) return usual;
+    for (int axis = 1; axis < output.rank(); ++axis) {
+        if (output.dim(axis) != 1 && is_distribution(output, axis)) return axis;
+    }
+    return usual;
+}
+
 LossKind default_loss(Value output, int class_axis) {
-    if (without_sigmoid(output)) return LossKind::BceLogits;
+    if (is_probability(output) && !is_distribution(output, class_axis)) return LossKind::BceLogits;
     // The one axis of a vector is its batch.
     return output.rank() >= 2 && output.dim(class_axis) != 1 ? LossKind::CrossEntropy : LossKind::Mse;
 }
 
 Value prediction_for(LossKind kind, Value output, int class_axis) {
-    Value logits;
-    if (has_classes(kind)) logits = without_softmax(output, class_axis);
-    if (kind == LossKind::BceLogits) logits = without_sigmoid(output);
-    return logits ? logits : output;
+    if (has_classes(kind)) return softmax_logits(output, class_axis);
+    return kind == LossKind::BceLogits ? sigmoid_logits(output) : output;
 }
 
-Type labels_type(LossKind kind, Value prediction, int class_axis) {
+Type labels_type(LossKind kind, Value prediction, int class_axis, bool are_distributions) {
     Shape shape = prediction.shape();
-    if (!has_classes(kind)) return {at_least_float32(prediction.dtype()), shape};
+    if (!has_classes(kind) || are_distributions) return {at_least_float32(prediction.dtype()), shape};
     shape.erase(shape.begin() + class_axis);
     return {DType::I64, shape};
 }
@@ -149,6 +136,7 @@ LossTerms loss_terms(LossKind kind, Value prediction, Value labels, int class_ax
     switch (kind) {
         case LossKind::CrossEntropy:
         case LossKind::CausalLm:
+            if (is_float(labels.dtype())) return soft_classification(x, labels, class_axis, options);
             if (options.ignored) labels = where(equal(labels, *options.ignored), ignored_label, labels);
             return classification(x, labels, class_axis, options);
         case LossKind::Mse: return each_element(square(x - labels));
@@ -161,10 +149,12 @@ LossTerms loss_terms(LossKind kind, Value prediction, Value labels, int class_ax
 }
 
 Value next_tokens(Value tokens, Value mask) {
-    Value labels = cast(tokens, DType::I64);
-    if (mask) labels = where(cast(mask, DType::Bool), labels, ignored_label);
-    const int time = labels.rank() - 1;
-    return slice(pad_axis(labels, time, 0, 1, ignored_label), time, 1, labels.dim(time));
+    const auto unless_padding = [&](Value labels) {
+        return mask ? where(cast(mask, DType::Bool), labels, ignored_label) : labels;
+    };
+    const int time = tokens.rank() - 1;
+    const Value longer = pad_axis(unless_padding(cast(tokens, DType::I64)), time, 0, 1, ignored_label);
+    return unless_padding(slice(longer, time, 1, tokens.dim(time)));
 }
 
 }  // namespace ortrain

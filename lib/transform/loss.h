@@ -46,21 +46,27 @@ struct LossTerms {
 /// The last axis up to rank 3, as sequences have it, and axis 1 from rank 4, as images do.
 int default_class_axis(int rank);
 
-/// bce-logits after a Sigmoid; else cross-entropy where the class axis has several entries; else mse.
+/// The same, unless the output is a distribution over another axis.
+int default_class_axis(Value output);
+
+/// By the graph alone: bce-logits for probabilities that stand each for itself; else cross-entropy where the
+/// class axis has several entries; else mse.
 LossKind default_loss(Value output, int class_axis);
 
-/// What the loss reads of a model's output: the logits, where the loss applies the output's final Softmax,
-/// LogSoftmax or Sigmoid itself, and otherwise the output as it is.
+/// What the loss reads of a model's output: the logits, where the output is probabilities and the loss
+/// applies a softmax or a sigmoid itself, and otherwise the output as it is.
 Value prediction_for(LossKind kind, Value output, int class_axis);
 
-Type labels_type(LossKind kind, Value prediction, int class_axis);
+/// The labels of cross-entropy are class numbers, unless they are distributions over the classes.
+Type labels_type(LossKind kind, Value prediction, int class_axis, bool are_distributions = false);
 
 /// PyTorch's loss of that kind. A half-precision prediction gives a float32 loss.
 LossTerms loss_terms(LossKind kind, Value prediction, Value labels, int class_axis,
                      const ClassOptions& options = {});
 
 /// Labels for causal-lm: at each position the next token, or ignored_label at the end and where the mask,
-/// which may be no value, hides that token. Shifting these leaves the far larger logits whole.
+/// which may be no value, hides that token or the position itself. Shifting these leaves the far larger
+/// logits whole.
 Value next_tokens(Value tokens, Value mask);
 
 }  // namespace ortrain

@@ -409,8 +409,8 @@ NEW_KEYS = "e = Gather(table, input_ids)   keys = Unsqueeze(e, one)"
 JOINED_KEYS = 'Concat<axis = 2>("past_key_values.0.key", keys)'
 ATTENTION = """
     k = Squeeze("present.0.key", one)   kt = Transpose<perm = [0, 2, 1]>(k)   scores = MatMul(e, kt)
-    seen = Cast<to = 1>(attention_mask)   row = Unsqueeze(seen, one)   kept = Mul(scores, row)
-    h = MatMul(kept, k)   logits = MatMul(h, head)"""
+    seen = Cast<to = 1>(attention_mask)   row = Unsqueeze(seen, one)   real = Mul(scores, row)
+    kept = Trilu<upper = 0>(real)   h = MatMul(kept, k)   logits = MatMul(h, head)"""
 
 
 def decoder(merged):

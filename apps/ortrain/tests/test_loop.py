@@ -52,15 +52,18 @@ OWN_LOSSES = {
 
 @pytest.mark.parametrize("kind", OWN_LOSSES)
 @pytest.mark.parametrize("parts", [3, 10])
-def test_the_models_own_loss_adds_up_over_parts_or_says_that_it_may_not(kind, parts, ortrain, tmp_path):
+def test_the_models_own_loss_adds_up_over_parts_or_is_refused(kind, parts, ortrain, tmp_path):
     signature = "(float[n, 4] x, int64[n] labels) => (float l)"
     save_model(tmp_path / "model.onnx", signature, f"z = Gemm(x, w, b)  {OWN_LOSSES[kind]}", w=W, b=B)
     np.savez(tmp_path / "data.npz", x=X, labels=np.where(np.arange(10) < 6, -100, CLASSES))
     job = [*JOB, "--loss-output", "l", "--optimizer", "sgd", "--lr", 0.1, "--steps", 3]
     ortrain(*job, "--metrics", "whole.jsonl")
-    warned = "no plain mean" in ortrain(*job, "--metrics", "parts.jsonl", "--accumulate", parts).stderr
-    assert warned == (kind == "largest")
-    if not warned:
+    said = ortrain(
+        *job, "--metrics", "parts.jsonl", "--accumulate", parts, status=2 * (kind == "largest")
+    ).stderr
+    if kind == "largest":
+        assert "--accumulate" in said
+    else:
         assert_close(losses_in(tmp_path / "parts.jsonl"), losses_in(tmp_path / "whole.jsonl"))
 
 

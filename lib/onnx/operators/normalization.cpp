@@ -53,13 +53,16 @@ Values batch_norm(Call& call) {
     const Value spread = operand(4);
     const double epsilon = epsilon_of(call);
     const double momentum = call.number("momentum", 0.9);
-    if (!uses_batch_statistics(call)) {
+    Axes axes = axis_range(0, spatial ? x.rank() : 1);
+    std::erase(axes, 1);
+    // One value has no variance. PyTorch refuses it; here the running statistics serve, and stay as they are.
+    const bool is_lone = std::ranges::all_of(axes, [&](int axis) { return x.dim(axis) == 1; }) &&
+                         made_by<op::Parameter>(call.input(4));
+    if (!uses_batch_statistics(call) || is_lone) {
         const Value factor = scale / sqrt(spread + epsilon);
         return {cast(x * factor + (bias - mean * factor), call.input().dtype()), call.input(3),
                 call.input(4)};
     }
-    Axes axes = axis_range(0, spatial ? x.rank() : 1);
-    std::erase(axes, 1);
     Values outputs = track_statistics(call, x, axes, momentum);
     outputs.insert(outputs.begin(), cast(normalize(x, axes, epsilon) * scale + bias, call.input().dtype()));
     return outputs;
