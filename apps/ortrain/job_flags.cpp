@@ -2,7 +2,6 @@
 
 #include "apps/ortrain/data_flags.h"
 #include "train/preparation.h"
-#include "train/provenance.h"
 
 namespace ortrain::cli {
 namespace {
@@ -110,9 +109,7 @@ Job RunOptions::compile(const Log& log) const {
         path = only_training_graph();
         log.note(fmt::format("model: {}", path.string()));
     }
-    RunOptions prepared = *this;
-    prepare_for_loop(loop, prepared.settings, prepared.job);
-    return Job::for_training(load_trained(path, prepared.settings, log), prepared.job, log);
+    return prepare_job(path, settings, job, loop, log);
 }
 
 }  // namespace ortrain::cli

@@ -36,7 +36,6 @@ struct DataOptions : ImageOptions {
     /// What reading the training data settled, as Dataset::preprocessing() gave it. Empty at first.
     std::string preprocessing;
 
-
     int threads = 0;  ///< for reading; 0 is every core that the process may use
 };
 

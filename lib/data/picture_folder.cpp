@@ -3,11 +3,11 @@
 #include <fmt/ranges.h>
 
 #include "base/files.h"
+#include "base/machine.h"
 #include "data/classes.h"
 #include "data/hash.h"
 #include "data/image_formats.h"
 #include "data/picture_array.h"
-#include "base/machine.h"
 #include "data/words.h"
 
 namespace ortrain {

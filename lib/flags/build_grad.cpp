@@ -47,7 +47,8 @@ Names build_grad(const Model& model, const std::filesystem::path& path, const Bu
     if (!for_ort && options.ort.output_targets)
         throw bad_input("--output-targets is for --format ort-artifacts; add that, or leave it out");
 
-    const Task task = model.recipe() ? Task::of(model, options.settings, log) : load_trained(model, options.settings, log);
+    const Task task =
+        model.recipe() ? Task::of(model, options.settings, log) : load_trained(model, options.settings, log);
     return for_ort ? write_ort_artifacts(task, options.ort, path, log)
                    : write_training_graph(task, path, log);
 }

@@ -82,7 +82,7 @@ std::shared_ptr<Model::Contents> Model::Contents::of(StoredModel model) {
 }
 
 std::vector<Judged> Model::Contents::untie_and_judge(const TieOptions& options) {
-    std::vector<Judged> tensors = judge_tensors(decoded, {});
+    std::vector<Judged> tensors = judge_tensors(decoded, {}, !options.as_version_1);
     const std::map<std::string, Tensor> chosen = choose_untied(tensors, options);
     if (chosen.empty()) return tensors;
 
@@ -111,8 +111,8 @@ std::vector<Judged> Model::Contents::untie_and_judge(const TieOptions& options) 
             if (kind != decoded.declared_kinds.end()) decoded.declared_kinds[copy] = kind->second;
         }
     }
-    tensors = judge_tensors(decoded, untied);
-    tie_repeated_calls(tensors, decoded.graph, copies_by_original, options);
+    tensors = judge_tensors(decoded, untied, !options.as_version_1);
+    if (!options.as_version_1) tie_repeated_calls(tensors, decoded.graph, copies_by_original, options);
     return tensors;
 }
 

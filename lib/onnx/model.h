@@ -16,6 +16,9 @@ namespace ortrain {
 struct TieOptions {
     std::vector<std::pair<std::string, std::string>> tie;
     std::vector<std::string> untie;  ///< globs
+
+    /// For a checkpoint or a training graph of version 1, in which cloned layers were one.
+    bool as_version_1 = false;
 };
 
 /// A file's metadata_props.

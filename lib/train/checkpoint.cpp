@@ -61,10 +61,10 @@ Checkpoint Checkpoint::open(const fs::path& path) {
     }
 }
 
-Manifest Checkpoint::peek(const fs::path& path) {
+Checkpoint Checkpoint::peek(const fs::path& path) {
     const Safetensors file = open_safetensors(path);
     try {
-        return manifest_of(file);
+        return {path, manifest_of(file), file.arrays};
     } catch (const Error& error) {
         throw error.within(path.string());
     }

@@ -17,8 +17,8 @@ struct Checkpoint {
     /// Reads all of it, for the checksum. A damaged file is an Error that names it.
     static Checkpoint open(const std::filesystem::path& path);
 
-    /// Of a file that is to be opened later. It reads no tensor, and so verifies none.
-    static Manifest peek(const std::filesystem::path& path);
+    /// The same without reading the tensors, for a file that is to be opened later.
+    static Checkpoint peek(const std::filesystem::path& path);
 
     /// One of another run is an Error that says what differs.
     void check_identity(const Facts& identity) const;

@@ -20,7 +20,8 @@ double tolerance_for(const Task& task, DType dtype) {
     return is_mixed || size_of(dtype) < 4 ? 5e-2 : 2e-3;
 }
 
-/// Floats between 0 and 1, and integers that are one of the two, suit any id, label or mask.
+/// Floats between 0 and 1, and integers that are one of the two, suit any id or label. Nothing is padding,
+/// which version 1 scored differently.
 Arrays trial_inputs(const OnnxGraph& graph, int64_t free_size) {
     std::mt19937 random;
     Arrays arrays;
@@ -31,7 +32,8 @@ Arrays trial_inputs(const OnnxGraph& graph, int64_t free_size) {
         Tensor& array = arrays[name] = Tensor(type->dtype, shape);
         for (int64_t i = 0; i < array.size(); ++i) {
             const double fraction = static_cast<double>(random()) * 0x1p-32;
-            array.set_number(i, is_float(type->dtype) ? fraction : static_cast<double>(fraction > 0.25));
+            const double number = is_float(type->dtype) ? fraction : static_cast<double>(fraction > 0.25);
+            array.set_number(i, name == mask_name ? 1 : number);
         }
     }
     return arrays;
@@ -80,10 +82,26 @@ bool compute_differently(const OnnxGraph& built, const OnnxGraph& stored, const 
     return false;
 }
 
+/// Version 1 saw probabilities only straight after a softmax or a sigmoid, and found no class axis by them.
+bool had_another_loss(const Task& task) {
+    Graph graph;
+    return std::ranges::any_of(
+        build_objective(graph, task, training_graph_options(task)).heads, [&](const Head& head) {
+            if (head.prediction == head.output) return false;
+            const bool is_plain = std::ranges::any_of(task.model.graph().nodes, [&](const OnnxNode& node) {
+                return (node.op_type == "Softmax" || node.op_type == "Sigmoid") &&
+                       node.outputs == Names{head.target};
+            });
+            return !is_plain || head.class_axis != default_class_axis(head.output.rank());
+        });
+}
+
 /// Another release may spell the same graph differently, so different nodes alone prove no edit.
-bool is_edited(const OnnxGraph& stored, const Model& source, const Settings& settings) {
+bool is_edited(const OnnxGraph& stored, const Model& source, Settings settings) {
+    settings.ties.as_version_1 = true;
     try {
-        const Task task = Task::of(source, settings, {});
+        const Task task = Task::of(source, std::move(settings), {});
+        if (had_another_loss(task)) return false;
         const ExportedGraph built = export_training_graph(task, {});
         return digest_of_graph(built.graph, built.parameters) != digest_of_graph(stored, built.parameters) &&
                compute_differently(built.graph, stored, task);

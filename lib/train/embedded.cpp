@@ -247,7 +247,8 @@ void EmbeddedTraining::load_checkpoint(const std::filesystem::path& path) {
 
 void EmbeddedTraining::save_model(const std::filesystem::path& path) const {
     const Task& task = engine_.steps->task();
-    const auto with_loss = std::ranges::find_if(engine_.steps->all(), [](const Step& step) { return !step.heads.empty(); });
+    const auto with_loss =
+        std::ranges::find_if(engine_.steps->all(), [](const Step& step) { return !step.heads.empty(); });
     const std::vector<Head>& heads = with_loss->heads;
     task.model.save_trained(path, finite_weights(*engine_.session, updates()),
                             provenance_of(task, stored_preprocessing(task), heads));

@@ -142,7 +142,7 @@ void Examples::check_remainder(const Log& log) const {
             "batch",
             batch.largest_part(), counted(left_over, "example"));
     }
-    log.warn(fmt::format("the model fixes its batch at {}, so each pass leaves out the last {} of {}",
+    log.warn(fmt::format("the model fixes its batch at {}, so each epoch leaves out the last {} of {}",
                          batch.largest_part(), left_over, counted(std::ssize(rows), "example")));
 }
 

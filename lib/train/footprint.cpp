@@ -1,7 +1,7 @@
 #include "train/footprint.h"
 
-#include "train/buckets.h"
 #include "base/machine.h"
+#include "train/buckets.h"
 #include "train/feeder.h"
 
 namespace ortrain {
@@ -112,8 +112,7 @@ Footprint footprint_of(const Steps& steps, int threads) {
     Footprint footprint{
         .arena = arena,
         .model = (trains ? saving_bytes(steps.task()) : 0) + unmapped_bytes(model, state_bytes(steps)),
-        .process = process_bytes +
-                   bytes_per_thread * (threads > 0 ? threads : usable_cores()) +
+        .process = process_bytes + bytes_per_thread * (threads > 0 ? threads : usable_cores()) +
                    bytes_per_node * steps.graph().size() + bytes_per_model_node * std::ssize(model.nodes)};
     for (const Step& step : steps.all()) {
         footprint.model += constant_bytes(*step.executable);

@@ -120,12 +120,11 @@ Job::Pass Job::plan_training(Examples examples, const Log& log) {
 }
 
 Job::Pass Job::plan_inference(Examples examples, Work work, const Log& log) {
-    if (work == Work::Predict && examples.batch.fixed)  // the last example fills the last batch
-        examples.rows.resize(
-            divide_up(std::ssize(examples.rows), examples.batch.examples) * examples.batch.examples,
-            int64_t{examples.rows.back()});
-    examples.check_remainder(log);
-    Pass pass{std::move(examples), {}, work};
+    const int64_t rows = std::ssize(examples.rows);
+    const int64_t fillers =
+        examples.batch.fixed ? divide_up(rows, examples.batch.examples) * examples.batch.examples - rows : 0;
+    examples.rows.resize(rows + fillers, int64_t{examples.rows.back()});
+    Pass pass{std::move(examples), {}, work, fillers};
     if (!training_) steps_->settle(largest_spec(pass), false, work == Work::Predict ? Log() : log);
     add_steps(pass);
     return pass;

@@ -38,6 +38,8 @@ public:
         Examples examples;
         Division division;
         Work work = Work::Train;  ///< on each part
+        int64_t fillers =
+            0;  ///< copies of the last example, which fill the last batch of a model that fixes it
         std::map<std::tuple<Work, int64_t, int64_t, int64_t>, const Step*> steps;
 
         const Step& step_for(Work kind, const Part& part = {}) const {

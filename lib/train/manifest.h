@@ -24,7 +24,7 @@ struct Manifest {
     OptimizerProgress progress;
     Best best;
     std::optional<Watchdog> watchdog;  ///< where ortrain chose the recipe
-    bool began_in_version_1 = false;  ///< and so goes on reading its model and data as that did
+    bool began_in_version_1 = false;   ///< and so goes on reading its model and data as that did
     Facts identity;                    ///< that a run must share to resume it
     Facts tuning;                      ///< that it may change, with a warning
 

@@ -4,8 +4,8 @@
 #include "data/preprocessing.h"
 #include "train/pixel_evidence.h"
 #include "train/pretrained.h"
-#include "train/provenance.h"
 #include "train/probe.h"
+#include "train/provenance.h"
 
 namespace ortrain {
 namespace {

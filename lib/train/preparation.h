@@ -4,8 +4,9 @@
 
 namespace ortrain {
 
-/// Fills in what the loop needs of its job before that is compiled: the clipping of a recipe that is still to
-/// be chosen, and whatever the run that it resumes had settled.
-void prepare_for_loop(const LoopOptions& loop, Settings& settings, JobOptions& job);
+/// Loads the model and compiles its job as the loop needs it: with the clipping of a recipe that is still to
+/// be chosen, and with whatever the run that it resumes had settled.
+Job prepare_job(const std::filesystem::path& model, Settings settings, JobOptions options,
+                const LoopOptions& loop, const Log& log);
 
 }  // namespace ortrain

@@ -28,7 +28,8 @@ int share_of_cores(World& world) {
     std::array<char, 256> host{};
     gethostname(host.data(), host.size() - 1);
     const std::string mine = host.data() + std::string(reinterpret_cast<const char*>(&cores), sizeof(cores));
-    return std::clamp<int>(CPU_COUNT(&cores) / std::ranges::count(world.all_gather(mine), mine), 1, usable_cores());
+    return std::clamp<int>(CPU_COUNT(&cores) / std::ranges::count(world.all_gather(mine), mine), 1,
+                           usable_cores());
 }
 
 std::string encode(const Facts& facts) {

@@ -29,32 +29,38 @@ std::optional<double> number_in(const Facts& facts, const std::string& key) {
     return end != fact->second.c_str() && number >= 0 && number < 1e18 ? std::optional(number) : std::nullopt;
 }
 
-/// The constants of a kind of weights, fitted to sweeps over real jobs.
+/// The highest rate that a kind of weights takes well, fitted to sweeps over real jobs.
 struct Tolerance {
-    double of_mean;         ///< times the geometric mean of the two scales
-    double of_magnitude;    ///< without a probe, and a few times that at most with one
-    bool may_grow = false;  ///< far beyond its magnitude, to reach labels in large units
+    double of_magnitude;  ///< times the size of their elements
+    double of_mean;       ///< times the geometric mean of that and Polyak's rate
 };
 
-constexpr Tolerance pretrained_body{0.03, 0.0015};
-constexpr Tolerance renormalized_body{0.15, 0.01};  // batch norm undoes the drift of each layer
-constexpr Tolerance fresh_body{0.4, 0.06, true};
-constexpr Tolerance adapters{0.2, 0.04};
-constexpr Tolerance new_head{0.25, 0.15, true};
-constexpr Tolerance lone_head{0.7, 0.5, true};  // a convex problem, with no features to spoil
+constexpr Tolerance pretrained_body{0.0015, 0.08};
+constexpr Tolerance renormalized_body{0.008, 0.25};  // batch norm undoes the drift of each layer
+constexpr Tolerance fresh_body{0.25, 0.4};
+constexpr Tolerance adapters{0.16, 0.2};
+constexpr Tolerance new_head{0.6, 0.25};
+constexpr Tolerance lone_head{2, 0.7};  // a convex problem, with no features to spoil
 
 /// Adam moves every element by about the rate, which has two natural scales. One is the size of the elements.
 /// The other is the loss over the gradient's 1-norm: the rate at which, to first order, one step would remove
 /// the whole loss, as in Polyak's step size.
-double adam_rate(const Evidence& evidence, const Tolerance& tolerance, double magnitude, double slope) {
-    const double by_magnitude = tolerance.of_magnitude * magnitude;
-    const double polyak = evidence.probe ? evidence.probe->loss / slope : 0;
-    if (!std::isnormal(polyak) || polyak < 0) return by_magnitude;
-    const double rate = tolerance.of_mean * std::sqrt(magnitude * polyak);
-    if (evidence.loss_is_in_nats) return std::min({rate, 4 * by_magnitude, 10 * polyak});
-    // A regression's loss says how far the model is off, be that very far or hardly at all.
-    return std::min({rate, (tolerance.may_grow ? 100 : 4) * by_magnitude,
-                     (evidence.normalizes_batches ? 10 : 0.4) * polyak});
+double adam_rate(const Evidence& evidence, const Evidence::Group& group, Tolerance tolerance, double slope) {
+    double polyak = evidence.probe ? evidence.probe->loss / slope : 0;
+    const bool is_measured = std::isnormal(polyak) && polyak > 0;
+    if (!is_measured) polyak = 0.02 * group.magnitude;  // as is usual
+
+    if (group.is_pretrained) {
+        // The moves of all elements add up in the features, so a larger model takes smaller ones.
+        tolerance.of_magnitude *= std::clamp(std::pow(30e6 / group.elements, 0.25), 0.2, 10.0);
+    } else if (!evidence.loss_is_in_nats && !evidence.has_adapters) {
+        tolerance.of_magnitude *= 25;  // the weights may have to grow, to reach labels in large units
+    }
+    // A regression that already fits would only be shaken by more.
+    const double of_polyak =
+        evidence.loss_is_in_nats || evidence.normalizes_batches || !is_measured ? 10 : 0.4;
+    return std::min({tolerance.of_magnitude * group.magnitude,
+                     tolerance.of_mean * std::sqrt(group.magnitude * polyak), of_polyak * polyak});
 }
 
 /// Polyak's step along the clipped gradient, less what momentum adds to it.
@@ -140,7 +146,11 @@ Evidence evidence_of(const Job& job, int64_t step_count) {
     const auto group = [&](const std::set<std::string>& names,
                            bool pretrained) -> std::optional<Evidence::Group> {
         if (names.empty()) return std::nullopt;
-        return {{pretrained, typical_magnitude(task.model, names).value_or(usual_magnitude)}};
+        int64_t elements = 0;
+        for (const Weight& weight : task.model.weights())
+            elements += names.contains(weight.name) ? weight.value.size() : 0;
+        return {{pretrained, typical_magnitude(task.model, names).value_or(usual_magnitude),
+                 std::max<int64_t>(elements, 1)}};
     };
     const bool has_adapters = !task.model.adapters().empty();
     return {.body = group(body, !has_adapters && is_pretrained(task)),
@@ -163,7 +173,7 @@ Recipe choose_recipe(const Evidence& evidence) {
     const OptimizerKind kind = evidence.optimizer.kind;
     const auto rate_of = [&](const Evidence::Group& group, const Tolerance& tolerance, double slope) {
         double rate = kind == OptimizerKind::Sgd ? sgd_rate(evidence, *recipe.clip_norm)
-                                                 : adam_rate(evidence, tolerance, group.magnitude, slope);
+                                                 : adam_rate(evidence, group, tolerance, slope);
         // LAMB moves each tensor by that share of its size, where Adam's steps average a third of the rate.
         if (kind == OptimizerKind::Lamb) rate = std::min(rate / (3 * group.magnitude), 0.05);
         return rounded(rate * length_factor(evidence.steps));

@@ -43,6 +43,7 @@ struct Evidence {
     struct Group {
         bool is_pretrained = false;
         double magnitude = 0;  ///< of a typical element
+        int64_t elements = 1;
     };
 
     std::optional<Group> body;  ///< all but a new head

@@ -47,7 +47,8 @@ void Results::write_model(const std::map<std::string, Tensor>& weights) {
     const Task& task = job_.task();
     const std::filesystem::path path = model_output(job_, options_);
     const auto write = [&] {
-        task.model.save_trained(path, weights, provenance_of(task, job_.options().format.preprocessing, job_.main_step().heads));
+        task.model.save_trained(
+            path, weights, provenance_of(task, job_.options().format.preprocessing, job_.main_step().heads));
     };
     if (!options_.output.empty()) {
         write();

@@ -85,9 +85,22 @@ void Runner::infer(const Visit& visit) {
     }
 }
 
+/// A batch of nothing but the filler tells what each copy of it added.
+void Runner::take_out_fillers(Scores& scores) {
+    const Job::Pass& pass = *job_.inference();
+    Part part = Dealer(pass.examples, pass.division, std::nullopt).shapes().front().parts.front();
+    part.rows.assign(part.examples, pass.examples.rows.back());
+    const Step& step = pass.step_for(pass.work, part);
+    Executor& executor = session_.executor(step);
+    Feeder(pass.examples, *job_.steps().provider(), 0).feed(part, step, executor);
+    session_.run(step);
+    scores.add(step, executor, -static_cast<double>(pass.fillers) / part.examples);
+}
+
 Evaluation Runner::evaluate() {
     Scores scores(*job_.inference()->steps.begin()->second, job_.task().settings);
     infer([&](const Part&, const Step& step, const Executor& executor) { scores.add(step, executor); });
+    if (job_.inference()->fillers > 0 && job_.options().parallel.rank == 0) take_out_fillers(scores);
     if (World* world = session_.world()) scores.join(*world);
     return scores.evaluation();
 }

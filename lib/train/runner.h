@@ -34,6 +34,7 @@ public:
 
 private:
     std::vector<double> count_totals(const Deal& deal);
+    void take_out_fillers(Scores& scores);
 
     const Job& job_;
     Session session_;

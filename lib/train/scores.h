@@ -21,8 +21,8 @@ public:
     /// For steps like this one.
     Scores(const Step& step, const Settings& settings);
 
-    /// After a run.
-    void add(const Step& step, const Executor& executor);
+    /// After a run, which counts so many times.
+    void add(const Step& step, const Executor& executor, double times = 1);
 
     /// Adds the other ranks' batches.
     void join(World& world);
@@ -33,7 +33,7 @@ private:
     enum Term : uint8_t { Sum, Count, Weight, Correct, Terms };
     enum Tally : uint8_t { Hits, Predicted, Actual, Tallies };
 
-    void add_classes(const Tensor& predicted, const Tensor& actual);
+    void add_classes(const Tensor& predicted, const Tensor& actual, double times);
     std::optional<double> macro_f1() const;
 
     std::vector<Head> heads_;

@@ -104,6 +104,7 @@ void Settings::override_with(const Settings& other) {
     Json json = encode(*this);
     json.update(encode(other));
     *this = decode(json);
+    ties.as_version_1 = other.ties.as_version_1;
 }
 
 std::string Settings::serialize() const {

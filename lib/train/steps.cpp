@@ -97,6 +97,7 @@ Steps::Steps(Task task, const StepOptions& options, std::shared_ptr<Provider> pr
 }
 
 void Steps::settle(const BatchSpec& typical, bool trains, const Log& log) {
+    typical_examples_ = typical.examples();
     Traced& traced = trace(typical, !trains);
     const Objective& objective = traced.objective;
     for (const std::string& sentence : describe_losses(objective, task_)) log.note(sentence);
@@ -151,6 +152,8 @@ Steps::Traced& Steps::trace(BatchSpec batch, bool inference) {
     Traced traced{build_objective(graph_, task_, options_for(batch, inference))};
     Objective& objective = traced.objective;
     traced.data = objective.forward.inputs;
+    // An example that is left over says too little about the data to move the running statistics.
+    if (batch.examples() == 1 && typical_examples_ > 1) objective.forward.updates.clear();
     if (Head& head = objective.heads.front();
         has_one_own_loss(head) && batch.batching != Batching::Accumulated) {
         if (!own_loss_) own_loss_ = find_reduction(task_, batch, inference);

@@ -99,6 +99,7 @@ private:
     Graph graph_;
     Values state_;
     size_t mapped_state_ = 0;
+    int64_t typical_examples_ = 0;
     std::optional<Reduction> own_loss_;
     std::map<std::pair<BatchSpec, bool>, Traced> traced_;
     std::deque<Step> steps_;

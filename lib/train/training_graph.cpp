@@ -4,6 +4,7 @@
 #include "ops/sources.h"
 #include "ort/artifacts.h"
 #include "train/backward.h"
+#include "train/causality.h"
 #include "train/shapes.h"
 
 namespace ortrain {
@@ -145,6 +146,7 @@ ObjectiveOptions training_graph_options(const Task& task) {
 
 ExportedGraph export_training_graph(const Task& task, const Log& log) {
     check_sizes(task, task.settings.default_sizes);
+    check_causality(task);
     ObjectiveOptions options = training_graph_options(task);
     options.purpose = Purpose::Exporting;
     Graph graph;
@@ -176,6 +178,7 @@ Names write_ort_artifacts(const Task& task, const OrtOptions& ort, const std::fi
     }
     OrtArtifacts artifacts{.adamw = ort_adamw(ort.optimizer)};
     check_sizes(task, task.settings.default_sizes);
+    check_causality(task);
     ObjectiveOptions options = training_graph_options(task);
     options.purpose = Purpose::Exporting;
     Graph graph;

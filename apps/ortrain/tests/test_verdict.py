@@ -129,3 +129,33 @@ def test_a_resume_takes_no_other_model_for_its_best(ortrain, tmp_path):
         "out.onnx, which now holds another" in ortrain(*job, "--epochs", 9, "-o", "out.onnx", status=2).stderr
     )
     ortrain(*job, "--epochs", 9, "-o", "best.onnx")
+
+
+@pytest.mark.parametrize("batch", [3, 4, 16])
+def test_a_fixed_batch_leaves_no_example_unscored(batch, ortrain, tmp_path):
+    save_linear(tmp_path)
+    save_model(
+        tmp_path / "fixed.onnx",
+        f"(float[{batch}, 4] x) => (float[{batch}, 3] y)",
+        "y = Gemm(x, w, b)",
+        w=W,
+        b=B,
+    )
+    free, fixed = (
+        json.loads(ortrain("eval", name, *JOB[2:], "--json").stdout) for name in ("model.onnx", "fixed.onnx")
+    )
+    assert fixed["loss"] == pytest.approx(cross_entropy(X @ W + B, CLASSES), rel=1e-5)
+    assert fixed["accuracy"] == np.mean((X @ W + B).argmax(1) == CLASSES)
+    assert fixed == pytest.approx(free, rel=1e-5)
+
+
+def test_a_second_run_moves_the_first_model_aside(ortrain, tmp_path):
+    save_linear(tmp_path)
+    ortrain(*JOB)
+    first = (tmp_path / "model.trained.onnx").read_bytes()
+    ortrain(*JOB, "--val-data", "data.npz", "--keep-best", "loss", "--epochs", 5)
+    assert sorted(path.name for path in tmp_path.glob("*.trained.*")) == [
+        "model.trained.1.onnx",
+        "model.trained.onnx",
+    ]
+    assert (tmp_path / "model.trained.1.onnx").read_bytes() == first

@@ -17,8 +17,10 @@ Error not_known(const OnnxNode& node, int index, Value x) {
                                node.inputs[index], label_of(source->output()));
         }
     }
-    return unsupported("'{}' must be known before the run; if it depends on an input's size, export the model with that size fixed",
-                       node.inputs[index]);
+    return unsupported(
+        "'{}' must be known before the run; if it depends on an input's size, export the model with that "
+        "size fixed",
+        node.inputs[index]);
 }
 
 }  // namespace

@@ -140,7 +140,8 @@ std::vector<std::string> aliases_of(std::string_view name, const Dataflow& flow)
 
 }  // namespace
 
-std::vector<Judged> judge_tensors(const Decoded& model, const std::set<std::string>& untied) {
+std::vector<Judged> judge_tensors(const Decoded& model, const std::set<std::string>& untied,
+                                  bool finds_clones) {
     const Dataflow flow(model.graph);
     auto uses = find_uses(flow);
     std::vector<Verdict> by_use;
@@ -156,7 +157,8 @@ std::vector<Judged> judge_tensors(const Decoded& model, const std::set<std::stri
     }
 
     const Exporter exporter(model, untied, has_parameter_initializers);
-    const std::set<std::string_view> clones = find_clones(flow, model.producer == "pytorch");
+    const std::set<std::string_view> clones =
+        finds_clones ? find_clones(flow, model.producer == "pytorch") : std::set<std::string_view>();
     std::vector<Judged> all;
     for (size_t i = 0; i < by_use.size(); ++i) {
         const Dataflow::Stored& stored = flow.stored()[i];

@@ -26,6 +26,7 @@ struct Judged {
 ///
 /// Small constants in Constant nodes are left out. What the exporter declares of a tensor in `untied` held
 /// for just one of its readers, and is ignored.
-std::vector<Judged> judge_tensors(const Decoded& model, const std::set<std::string>& untied);
+std::vector<Judged> judge_tensors(const Decoded& model, const std::set<std::string>& untied,
+                                  bool finds_clones);
 
 }  // namespace ortrain
