@@ -45,8 +45,10 @@ TargetSignature TargetSignature::of(const Task& task) {
     Graph graph;
     const Value target = imported_target(graph, task);
     if (!target) return signature;
-    if (!signature.classes) signature.classes = classes_in(target.shape(), task.settings);
-    if (const std::optional<int> axis = class_axis_of(target.shape(), task.settings))
+    Settings settings = task.settings;
+    if (!settings.class_axis && target.rank() > 2) settings.class_axis = default_class_axis(target);
+    if (const auto classes = classes_in(target.shape(), settings)) signature.classes = classes;
+    if (const std::optional<int> axis = class_axis_of(target.shape(), settings))
         signature.default_loss = ortrain::default_loss(target, *axis);
     if (signature.classes == 1 && signature.default_loss == LossKind::CrossEntropy)  // a symbol hid the 1
         signature.default_loss = LossKind::Mse;

@@ -66,14 +66,13 @@ def test_rows_of_a_model_for_one_example_are_predicted_as_they_are_alone(case, o
 @pytest.mark.parametrize("case", APART | MEETING)
 def test_a_batch_is_divided_only_where_examples_never_meet(case, ortrain, tmp_path):
     save_case(tmp_path, case, "n")
-    ortrain(*RUN, "--batch-size", 4, "-o", "whole.onnx")
-    divided = ortrain(
-        *RUN, "--batch-size", 4, "--accumulate", 2, "-o", "parts.onnx", status=2 * (case in MEETING)
-    )
+    job = [*RUN, "--loss", "mse", "--batch-size", 4]
+    ortrain(*job, "-o", "whole.onnx")
+    divided = ortrain(*job, "--accumulate", 2, "-o", "parts.onnx", status=2 * (case in MEETING))
     if case in MEETING:
         assert "--accumulate" in divided.stderr
         assert "meet in node" in divided.stderr
-        ortrain(*RUN, "--batch-size", 4, "--max-memory", "1GiB", "-o", "parts.onnx")
+        ortrain(*job, "--max-memory", "1GiB", "-o", "parts.onnx")
     assert_same_weights(tmp_path / "parts.onnx", tmp_path / "whole.onnx", 1e-4)
 
 

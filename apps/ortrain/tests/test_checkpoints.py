@@ -36,7 +36,7 @@ def start(binary, folder, *flags):
         "--schedule constant --warmup 3",
         "--optimizer sgd --momentum 0.9 --accumulate 2 --lr 0.001",
         "--optimizer lamb --freeze table --lr 0.001",
-        "--precision fp16 --loss-weight 300 --lr 0.001",
+        "--precision fp16 --loss-weight 30 --lr 0.001",
         "--val-split 0.3 --keep-best loss --lr 0.01",
     ],
 )
@@ -91,7 +91,7 @@ def test_a_signal_saves_first_and_a_second_run_keeps_out(number, binary, ortrain
 
 def test_another_run_is_refused_with_the_difference(ortrain, tmp_path):
     save_network(tmp_path)
-    ortrain(*JOB, *SAVING, "-o", "out.onnx")
+    ortrain(*JOB, *SAVING, "--lr", 0.001, "-o", "out.onnx")
     saved = (tmp_path / FILE).read_bytes()
     np.savez(tmp_path / "other.npz", ids=integers(301, 50, 3, seed=1), labels=integers(5, 50))
     for flags, difference in {
@@ -127,9 +127,10 @@ def test_damage_anywhere_is_found(ortrain, tmp_path):
 def test_init_from_takes_weights_and_moments(ortrain, tmp_path):
     """Each batch is all the data, so starting afresh from a checkpoint is as good as resuming."""
     save_network(tmp_path, examples=8)
-    ortrain(*JOB, "--steps", 6, "-o", "whole.onnx")
-    ortrain(*JOB, *SAVING, "--steps", 4)
-    ortrain(*JOB, "--init-from", "saved", "--steps", 2, "-o", "parts.onnx")
+    job = [*JOB, "--lr", 0.001]
+    ortrain(*job, "--steps", 6, "-o", "whole.onnx")
+    ortrain(*job, *SAVING, "--steps", 4)
+    ortrain(*job, "--init-from", "saved", "--steps", 2, "-o", "parts.onnx")
     assert_same_weights(tmp_path / "parts.onnx", tmp_path / "whole.onnx", 1e-6)
 
 

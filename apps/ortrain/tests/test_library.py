@@ -110,7 +110,9 @@ def test_it_builds_what_the_binary_builds(ortrain, linear, tmp_path, flags):
 
 def test_it_plans_what_the_binary_plans(ortrain, linear):
     ours = json.loads(Model(linear).plan(batch_size=7, optimizer="sgd"))
-    theirs = json.loads(ortrain("plan", linear, "--batch-size", 7, "--optimizer", "sgd", "--json").stdout)
+    theirs = json.loads(
+        ortrain("plan", linear, "--batch-size", 7, "--optimizer", "sgd", "--lr", 1, "--json").stdout
+    )
     assert (ours["batch_size"], ours["buffers"]) == (7, theirs["buffers"])
 
 

@@ -7,7 +7,7 @@ import onnx
 import pytest
 from exported import check_step, cross_entropy, log_softmax, model_of, noise
 from operator_checks import session_for
-from small_models import assert_close
+from small_models import assert_close, losses_in
 
 X = noise(6, 3) * 4
 CLASSES = np.array([0, 1, 1, 0, 1, 0])
@@ -182,4 +182,18 @@ def test_a_norm_in_float16_is_computed_in_float32(norm, ortrain, tmp_path):
     x = noise(4, 8) + np.float32([3000] + [0] * 7)
     data = {"x": x, "labels": session_for(model_in("f4", 1)).run(None, {"x": x})[0]}
     assert loss_of(ortrain, tmp_path, model_in("f2", 10), data, "--loss", "mse") < 1e-5
-    ortrain("run", "model.onnx", "--data", "data.npz", "--loss", "mse", "--lr", 1e-4, "--steps", 2)
+    ortrain(
+        "run",
+        "model.onnx",
+        "--data",
+        "data.npz",
+        "--loss",
+        "mse",
+        "--lr",
+        0,
+        "--steps",
+        30,
+        "--metrics",
+        "log",
+    )
+    assert max(losses_in(tmp_path / "log")) < 1e-5

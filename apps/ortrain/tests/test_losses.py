@@ -5,6 +5,7 @@ import json
 import numpy as np
 import onnx
 import pytest
+from safetensors.numpy import load_file
 from small_models import (
     CLASSES,
     TABLE,
@@ -178,9 +179,10 @@ def test_a_model_may_compute_its_own_loss(check_loss_and_graph, tmp_path):
 
 def test_a_batch_of_ignored_labels_changes_nothing(ortrain, tmp_path):
     save_linear(tmp_path, labels=np.full(10, -100))
-    ortrain("run", "model.onnx", "--data", "data.npz", "--optimizer", "sgd", "--metrics", "steps.jsonl")
+    flags = ["--optimizer", "sgd", "--metrics", "steps.jsonl", "--checkpoint", "saved"]
+    ortrain("run", "model.onnx", "--data", "data.npz", *flags, status=1)
     assert losses_in(tmp_path / "steps.jsonl") == [0]
-    np.testing.assert_array_equal(weights_of(tmp_path / "model.trained.onnx")["w"], W)
+    np.testing.assert_array_equal(load_file(tmp_path / "saved/checkpoint.safetensors")["weights/w"], W)
 
 
 @pytest.mark.parametrize(("ending", "labels"), [("Softmax", CLASSES), ("Sigmoid", SHARES.round())])

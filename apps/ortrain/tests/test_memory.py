@@ -126,7 +126,7 @@ def test_frozen_weights_on_whole_pages_of_a_side_file_stay_there(binary, ortrain
     model = onnx.load(tmp_path / "inside.onnx")
     onnx.save(model, tmp_path / "model.onnx", save_as_external_data=True, all_tensors_to_one_file=False)
     np.savez(tmp_path / "data.npz", x=normal(4, 513), labels=integers(3, 4))
-    flags = ["--data", "data.npz", "--train", "c", "--metrics"]
+    flags = ["--data", "data.npz", "--train", "c", "--lr", "0.001", "--metrics"]
     ortrain("run", "inside.onnx", *flags, "copied", "--steps", 3)
 
     command = [binary, "run", "model.onnx", *flags, "mapped", "--steps", "1000000000"]
@@ -204,7 +204,7 @@ def test_a_table_is_updated_without_a_gradient_of_its_size(optimizer, ortrain, t
 
 def test_small_weights_and_their_gradients_lie_in_groups(ortrain, tmp_path):
     save_linear(tmp_path)
-    plan = plan_of(ortrain, *JOB, "--align", 512)
+    plan = plan_of(ortrain, *JOB, "--align", 512, "--lr", 0.001)
     kinds = sorted(plan["buffers"][group[0]]["kind"] for group in plan["groups"])
     assert kinds == ["gradient", "optimizer_state", "optimizer_state", "parameter"]
     for first, second in plan["groups"]:
@@ -290,7 +290,7 @@ def test_each_weight_is_updated_in_one_pass_and_its_gradient_freed(ortrain, tmp_
     nodes = "".join(f"z{i} = MatMul(h{i}, w{i})  h{i + 1} = Tanh(z{i})  " for i in range(6))
     weights = {f"w{i}": normal(128, 128, seed=i) for i in range(6)}
     save_model(tmp_path / "model.onnx", "(float[n, 128] h0) => (float[n, 128] h6)", nodes, **weights)
-    plan = plan_of(ortrain, "model.onnx", "--batch-size", 2)
+    plan = plan_of(ortrain, "model.onnx", "--batch-size", 2, "--lr", 0.001)
     large = [
         b for b in plan["buffers"] if b["size"] == 4 * 128 * 128 and b["kind"] in ("gradient", "activation")
     ]

@@ -66,14 +66,14 @@ def train(update):
 
 
 CASES = {
-    "": adam(decoupled_decay=0.01),
+    "--lr 0.001": adam(decoupled_decay=0.01),
     "--lr 0.1": adam(0.1, decoupled_decay=0.01),
     "--lr 0.1 --provider reference": adam(0.1, decoupled_decay=0.01),
     "--lr 0.1 --weight-decay 0.3 --betas 0.5,0.8 --eps 0.1": adam(0.1, (0.5, 0.8), 0.1, decoupled_decay=0.3),
     "--optimizer adam --lr 0.1": adam(0.1),
     "--optimizer adam --lr 0.1 --betas 0,0": adam(0.1, (0, 0)),
     "--optimizer adam --lr 0.1 --weight-decay 0.3": adam(0.1, decay=0.3),
-    "--optimizer sgd": sgd(),
+    "--optimizer sgd --lr 0.001": sgd(),
     "--optimizer sgd --lr 0.1 --momentum 0.9": sgd(0.1, 0.9),
     "--optimizer sgd --lr 0.1 --momentum 0.9 --nesterov --weight-decay 0.3": sgd(0.1, 0.9, True, 0.3),
     "--optimizer lamb --lr 0.1": lamb(0.1),

@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import pytest
 from conftest import ROOT
+from safetensors.numpy import load_file
 from small_models import (
     CLASSES,
     B,
@@ -85,6 +86,7 @@ def large_buffers(ortrain, *flags):
 def test_digits_train_as_well_in_halves(precision, ortrain, tmp_path):
     shutil.copytree(ROOT / "testdata/digits", tmp_path, dirs_exist_ok=True)
     job = ["run", "model.onnx", "--data", "train.npz", "--val-data", "test.npz", "--epochs", 5, "--json"]
+    job += ["--lr", 0.001]
     wide, narrow = (json.loads(ortrain(*job, "--precision", p).stdout)["eval"] for p in ("fp32", precision))
     assert narrow["loss"] != wide["loss"]
     assert narrow["loss"] == pytest.approx(wide["loss"], rel=0.05)
@@ -126,16 +128,18 @@ def test_float_logits_may_have_a_half_loss(ortrain, tmp_path):
 @pytest.mark.parametrize("ignored", [0.05, 0.9, 1.0])
 def test_ignored_rows_count_for_nothing(ignored, ortrain, tmp_path):
     ids, labels = save_tagger(tmp_path, ignored=ignored)
-    ortrain("run", "model.onnx", *ONE_STEP)
+    # With no label at all the run fails, and only its checkpoint shows the step.
+    ortrain("run", "model.onnx", *ONE_STEP, "--checkpoint", "saved", status=int(ignored == 1))
     assert_close(
         losses_in(tmp_path / "log"), cross_entropy(TABLE[ids] @ PROJECTION, labels) if ignored < 1 else 0
     )
-    assert_close(PROJECTION - weights_of(tmp_path / "out.onnx")["projection"], tagger_gradient(ids, labels))
+    trained = load_file(tmp_path / "saved/checkpoint.safetensors")["weights/projection"]
+    assert_close(PROJECTION - trained, tagger_gradient(ids, labels))
 
 
 def test_a_step_that_overflows_is_skipped_and_counted(ortrain, tmp_path):
     save_linear(tmp_path, labels=100 + X[:, :3])
-    job = ["run", "model.onnx", "--data", "data.npz", "--loss", "mse", "--json"]
+    job = ["run", "model.onnx", "--data", "data.npz", "--loss", "mse", "--lr", 0.001, "--json"]
     report = json.loads(
         ortrain(*job, "--steps", 8, "--precision", "fp16", "--metrics", "log", "-o", "half.onnx").stdout
     )

@@ -123,19 +123,27 @@ def test_running_statistics_are_the_mean_over_the_ranks(launch, tmp_path):
 
 def test_a_checkpoint_serves_any_number_of_ranks(launch, ortrain, tmp_path):
     save_network(tmp_path)
-    ortrain(*JOB, "--eps", 1e-3, "--steps", 9, "-o", "whole.onnx")
+    ortrain(*JOB, "--lr", 1e-3, "--eps", 1e-3, "--steps", 9, "-o", "whole.onnx")
     job = [*JOB, "--eps", 1e-3, "--checkpoint", "saved", "--resume", "--shard-optimizer", "-o", "parts.onnx"]
+    job += ["--lr", 1e-3]
     finish(launch(*[[*job, "--steps", 3]] * 3))
     ortrain(*job, "--steps", 6)
     finish(launch(*[[*job, "--steps", 9]] * 2))
     assert_same_weights(tmp_path / "parts.onnx", tmp_path / "whole.onnx", 1e-6)
 
 
+def test_ranks_choose_the_recipe_of_one_process(launch, ortrain, tmp_path):
+    save_network(tmp_path)
+    alone = json.loads(ortrain(*JOB, "--json").stdout)["recipe"]
+    together, _ = finish(launch(*[[*JOB, "--json", "--shard-optimizer"]] * 2))
+    assert json.loads(together)["recipe"] == alone
+
+
 def test_ranks_that_differ_say_how(launch, tmp_path):
     save_network(tmp_path)
     np.savez(tmp_path / "less.npz", ids=integers(301, 40, 3), labels=integers(5, 40))
     _, errors = finish(launch(JOB, [*JOB, "--lr", 0.5, "--data", "less.npz"]), 2)
-    assert "--lr is 0.001 on rank 0, but 0.5 on rank 1" in errors
+    assert "--lr is none on rank 0, but 0.5 on rank 1" in errors
     assert "the data is 50 examples" in errors
     assert errors.count("the ranks differ") == 1
 
@@ -180,7 +188,7 @@ def test_a_rank_that_is_killed_ends_the_job_and_leaves_a_whole_checkpoint(number
     os.kill(ranks_of(metrics)[-1], number)
     out, errors = process.communicate(timeout=30)
     assert process.returncode != 0
-    assert ("Killed" if number == signal.SIGKILL else "--resume goes on") in out + errors
+    assert ("Killed" if number == signal.SIGKILL else "repeat the command") in out + errors
     assert not ranks_of(metrics)
     steps = metrics.read_text().count("\n") + 1
     assert json.loads(ortrain(*job, "--steps", steps, "--json").stdout)["resumed_steps"] >= 4
