@@ -1,5 +1,6 @@
 #include "train/input_scaling.h"
 
+#include "train/class_order.h"
 #include "train/column_scaling.h"
 #include "train/pixel_scaling.h"
 #include "train/task_data.h"
@@ -76,10 +77,13 @@ Examples read_with_columns_scaled(const Task& task, const Sizes& sizes, const Ex
 
 Examples read_examples(const Task& task, const Sizes& sizes, const ExampleSource& source, DataOptions& format,
                        const Log& log) {
-    const bool has_record = Preprocessing::parse(format.preprocessing).image.has_value();
+    const Preprocessing record = Preprocessing::parse(format.preprocessing);
     Examples examples = read_with_columns_scaled(task, sizes, source, format, log);
     if (!examples.data->preprocessing().empty()) format.preprocessing = examples.data->preprocessing();
-    if (!format.as_version_1) scale_pixels(task, source.is_first && !has_record, examples, format, log);
+    if (format.as_version_1) return examples;
+    scale_pixels(task, source.is_first && !record.image, examples, format, log);
+    if (source.is_first && source.with_labels && record.classes.empty() && format.classes.empty())
+        check_class_order(task, examples, format.threads);
     return examples;
 }
 

@@ -6,7 +6,9 @@
 #include <cstdlib>
 
 #include "ops/sources.h"
+#include "train/loss_trial.h"
 #include "train/pretrained.h"
+#include "train/provenance.h"
 
 namespace ortrain {
 namespace {
@@ -84,8 +86,26 @@ bool is_in_nats(const Head& head) {
     return head.kind && head.weight == 1 && (has_classes(*head.kind) || head.kind == LossKind::BceLogits);
 }
 
+/// Training leaves no mark on matrices that are tiny, but such a model is quick to try on the data.
+bool has_skill(const Job& job) {
+    constexpr int64_t most_examples = 256;
+    const Examples& examples = job.training()->examples;
+    if (job.task().model.new_head() || !is_labelled(examples) || !lone_input_of(examples)) return false;
+    LossTrial trial(job.task(), examples, job.options().provider.threads, 1, most_examples);
+    if (trial.examples() < 16) return false;
+    const double baseline = trial.baseline();
+    return baseline > 0 && trial.loss(examples.columns[*lone_input_of(examples)]) < 0.8 * baseline;
+}
+
 /// A longer run has the time for smaller steps, and gathers more noise from large ones.
-double length_factor(int64_t steps) { return std::pow(std::clamp(steps / 100.0, 1.0, 1000.0), -0.25); }
+/// A very short one has to hurry, which batch norm or adapters make safe.
+double length_factor(const Evidence& evidence) {
+    const double hundreds = evidence.steps / 100.0;
+    if (hundreds >= 1) return std::pow(std::min(hundreds, 1000.0), -0.25);
+    const bool may_hurry = evidence.has_adapters ||
+                           (evidence.body && evidence.body->is_pretrained && evidence.normalizes_batches);
+    return may_hurry ? std::min(std::pow(hundreds, -0.75), 2.5) : 1;
+}
 
 }  // namespace
 
@@ -153,7 +173,8 @@ Evidence evidence_of(const Job& job, int64_t step_count) {
                  std::max<int64_t>(elements, 1)}};
     };
     const bool has_adapters = !task.model.adapters().empty();
-    return {.body = group(body, !has_adapters && is_pretrained(task)),
+    return {.body = group(body,
+                          !has_adapters && (is_trained(task.model) || is_pretrained(task) || has_skill(job))),
             .head = group(head, false),
             .has_adapters = has_adapters,
             .normalizes_batches = !steps.recipe().statistics.empty(),
@@ -176,7 +197,7 @@ Recipe choose_recipe(const Evidence& evidence) {
                                                  : adam_rate(evidence, group, tolerance, slope);
         // LAMB moves each tensor by that share of its size, where Adam's steps average a third of the rate.
         if (kind == OptimizerKind::Lamb) rate = std::min(rate / (3 * group.magnitude), 0.05);
-        return rounded(rate * length_factor(evidence.steps));
+        return rounded(rate * length_factor(evidence));
     };
     if (evidence.head)
         recipe.schedule.peak =

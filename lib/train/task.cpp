@@ -89,11 +89,20 @@ const std::string& before_zip_map(const OnnxGraph& graph, const std::string& out
     return zip == graph.nodes.end() ? output : zip->inputs.front();
 }
 
+/// Whether an output is picked from a table that holds no numbers, such as the names of the classes.
+bool is_text(const OnnxGraph& graph, std::string_view name) {
+    for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+        if (!node->inputs.empty() && std::ranges::count(node->outputs, name) > 0) name = node->inputs.front();
+    }
+    return graph.unreadable_initializers.contains(name);
+}
+
 /// Converters put a predicted class before the scores, and only the scores have a gradient.
 Names first_float_outputs(const Model& model, size_t count) {
     Names names;
     for (const OnnxValue& output : model.graph().outputs) {
-        if (names.size() < count && (!output.type || is_float(output.type->dtype)))
+        if (names.size() < count &&
+            (output.type ? is_float(output.type->dtype) : !is_text(model.graph(), output.name)))
             names.push_back(before_zip_map(model.graph(), output.name));
     }
     if (names.size() == count) return names;

@@ -64,8 +64,7 @@ std::string setback_of(const RunReport& report) {
     const Evaluation& after = *report.evaluation;
     if (after.accuracy && !after.perplexity ? *after.accuracy >= *before.accuracy : after.loss <= before.loss)
         return {};
-    return "the model validates worse than before it was trained; a lower --lr, fewer --epochs or "
-           "--keep-best may help";
+    return "the model validates worse than before it was trained; keep the original, or try a lower --lr";
 }
 
 }  // namespace ortrain

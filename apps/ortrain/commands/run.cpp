@@ -9,6 +9,7 @@
 #include "base/files.h"
 #include "train/checkpoint_folder.h"
 #include "train/json.h"
+#include "train/quoting.h"
 #include "train/ranks.h"
 #include "train/results.h"
 
@@ -35,17 +36,6 @@ void print_report(const RunReport& report) {
     if (!report.output.empty()) print_result("wrote " + report.output.string());
     print_result(fmt::format("peak memory: {} planned, {} measured", format_bytes(report.planned_bytes),
                              report.measured_bytes ? format_bytes(*report.measured_bytes) : "not"));
-}
-
-/// As a shell takes it.
-std::string shell_word(const std::string& text) {
-    const auto is_plain = [](unsigned char c) {
-        return std::isalnum(c) != 0 || std::string_view("./_-").find(c) != std::string_view::npos;
-    };
-    if (std::ranges::all_of(text, is_plain)) return text;
-    std::string word = "'";
-    for (const char c : text) word += c == '\'' ? std::string(R"('\'')") : std::string(1, c);
-    return word + "'";
 }
 
 std::string how_to_go_on(const RunReport& report, const LoopOptions& loop) {

@@ -4,6 +4,7 @@ import json
 import shutil
 
 import numpy as np
+import onnx
 import pytest
 import safetensors
 from conftest import ROOT
@@ -188,3 +189,30 @@ def test_a_checkpoint_of_version_2_resumes_at_its_rate(ortrain, tmp_path):
     done = ortrain(*JOB, "--batch-size", 7, "--epochs", 2, *SAVING)
     assert (manifest["version"], json.loads(done.stdout)["resumed_steps"]) == (2, 2)
     assert flags_of(done)["--lr"] == manifest["tuning"]["--lr"]
+
+
+def save_signs(folder, nodes, outputs, **weights):
+    """A tiny model whose first output, or the lack of its only one, means that column a is positive."""
+    save_model(folder / "model.onnx", f"(float[n, 2] x) => (float[n, {outputs}] y)", nodes, **weights)
+    rows = [f"{a:.3f},{b:.3f},{'present' if a > 0 else 'absent'}" for a, b in normal(200, 2)]
+    (folder / "table.csv").write_text("\n".join(["a,b,label", *rows]))
+
+
+@pytest.mark.parametrize("weights", [[[5, -5], [0, 0]], [[-9], [0]]])
+def test_a_tiny_trained_model_keeps_its_classes_and_gets_a_tuning_rate(weights, ortrain, tmp_path):
+    save_signs(tmp_path, "y = MatMul(x, w)", len(weights[0]), w=np.float32(weights))
+    job = ["run", "model.onnx", "--data", "table.csv"]
+    assert "add --classes present,absent " in ortrain(*job, status=2).stderr
+    assert "pretrained weights" in ortrain(*job, "--classes", "present,absent").stderr
+    ortrain(*job, "--classes", "absent,present")
+
+
+def test_an_output_of_class_names_is_not_the_target(ortrain, tmp_path):
+    nodes = "y = MatMul(x, w)  best = ArgMax<axis = 1>(y)  name = Gather(names, best)"
+    save_signs(tmp_path, nodes, 2, w=normal(2, 2) / 10, names=np.array(["absent", "present"], object))
+    model = onnx.load(tmp_path / "model.onnx")
+    model.graph.output.insert(
+        0, onnx.helper.make_tensor_value_info("name", onnx.TensorProto.STRING, ["n", 1])
+    )
+    onnx.save(model, tmp_path / "model.onnx")
+    assert "cross-entropy of 'y'" in ortrain("run", "model.onnx", "--data", "table.csv").stderr
