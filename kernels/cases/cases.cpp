@@ -2,7 +2,9 @@
 
 #include <fmt/ranges.h>
 
+#include <cmath>
 #include <limits>
+#include <random>
 
 namespace ortrain::cases {
 namespace {
@@ -75,6 +77,15 @@ Cases in_type(Cases cases, DType dtype) {
         }
         test.kernel.origin += fmt::format(", in {}", dtype);
     }
+    return cases;
+}
+
+/// The three passes of a convolution, whose weights and their gradient stay float32.
+Cases with_bf16_images(const Cases& passes) {
+    Cases cases = in_type(passes, DType::BF16);
+    cases[0].kernel.inputs[1].dtype = cases[1].kernel.inputs[1].dtype = DType::F32;
+    cases[2].kernel.outputs[0].dtype = DType::F32;
+    for (Case& pass : cases) pass.tolerance = 1e-5;
     return cases;
 }
 
@@ -154,6 +165,36 @@ Cases unusual_products() {
                           DType::BF16));
     cases.push_back(product(dense({6, 5}, DType::F16), dense({5, 8}, DType::BF16), dense({6, 8})));
     return cases;
+}
+
+/// Gives the first inputs numbers with all of float32's bits, of magnitudes that lie `octaves` apart at most.
+/// Small integers would hide a wrong rounding or scale.
+Cases with_real_values(Cases cases, int inputs, double engine_tolerance, int octaves = 3) {
+    std::minstd_rand random;
+    for (Case& test : cases) {
+        for (int input = 0; input < inputs; ++input) {
+            std::vector<double>& values = test.values[input] = std::vector<double>(1009);
+            for (double& value : values) {
+                const double unit = static_cast<double>(random()) / std::minstd_rand::max();
+                value = std::ldexp(2 * unit - 1, -static_cast<int>(random() % octaves));
+            }
+        }
+        test.tolerance = 1e-5;
+        test.engine_tolerance = engine_tolerance;
+        test.kernel.origin += ", of real numbers";
+    }
+    return cases;
+}
+
+/// Each layout, with more of M, K and N than one block or tile of an engine has.
+Cases real_products() {
+    Cases cases;
+    for (int layout = 0; layout < 4; ++layout) {
+        cases.push_back(product(matrices({70, 811}, (layout & 1) != 0, 1),
+                                matrices({811, 83}, (layout & 2) != 0, 0), dense({70, 83})));
+    }
+    cases.push_back(adding(product(dense({64, 96}), dense({96, 300}), dense({64, 300})), dense({64, 300})));
+    return with_real_values(in_type(cases, DType::BF16), 2, 0x1p-11);
 }
 
 /// With two queries to a key head, and values of another width.
@@ -252,6 +293,7 @@ Cases matmul_cases() {
     }
     append(cases, products_with_extras());
     append(cases, unusual_products());
+    append(cases, real_products());
     return cases;
 }
 
@@ -277,6 +319,13 @@ Cases attention_cases() {
     append(cases, in_type(attention_passes(9, 18, 5, 20), DType::F64));
     append(cases, attention_passes(18, 19, 72, 24));
     append(cases, attention_passes(3, 17, 8, 250));  // too wide for a GPU's shared memory
+    append(cases, with_real_values(in_type(attention_passes(130, 101, 64, 40), DType::BF16), 3, 0));
+
+    // An engine rounds the weights and their gradient to 8 bits.
+    for (Case& test : cases) {
+        if (std::ranges::count(std::span(test.kernel.inputs).first(2), DType::BF16, &View::dtype) > 0)
+            test.engine_tolerance = 0x1p-8;
+    }
     return cases;
 }
 
@@ -316,6 +365,13 @@ Cases conv_cases() {
         pass.tolerance = 1e-5;
         cases.push_back(pass);
     }
+
+    // As mixed precision has them: Winograd's with one block and two, patches likewise, and depthwise.
+    for (const Cases& passes :
+         {conv_passes({4, 32, 16, 16}, 32, 3, 1, 1), conv_passes({2, 80, 12, 12}, 80, 3, 1, 1),
+          conv_passes({2, 18, 15, 14}, 40, 3, 2, 1), conv_passes({2, 80, 7, 7}, 136, 3, 1, 1),
+          conv_passes({2, 7, 9, 9}, 8, 3, 1, 1), conv_passes({2, 70, 7, 7}, 70, 3, 1, 1, 70)})
+        append(cases, with_bf16_images(passes));
     return cases;
 }
 
@@ -332,6 +388,7 @@ Cases pool_cases() {
                               {1, nan, nan, 2, infinity, -infinity, -infinity, -infinity, -infinity, 0, 0}));
     append(cases, pool_passes({2, 3, 1001}, square({2, 3, 1001}, 3, 2, 1)));
     append(cases, in_halves({cases[0], cases[2], cases[3], cases[4]}));
+    append(cases, in_type({cases[0], cases[2], cases[3], cases[4]}, DType::BF16));
     append(cases, pool_passes({1, 4, 13, 14}, square({1, 4, 13, 14}, 12, 1, 0)));
     append(cases, in_type({cases[0], cases[1]}, DType::I8));
     append(cases, in_type({cases[5], cases[7], cases[8]}, DType::F64));

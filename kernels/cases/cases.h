@@ -20,6 +20,10 @@ struct Case {
     /// For a method that is not exact on those: the error allowed, as a share of the output's largest
     /// element.
     double tolerance = 0;
+
+    /// The same for the CPU's 16-bit GEMM engines, where they round a factor that the case does not hold
+    /// exactly.
+    double engine_tolerance = 0;
 };
 
 using Cases = std::vector<Case>;

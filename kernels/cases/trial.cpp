@@ -168,9 +168,10 @@ std::string Trial::fault_of(Provider& provider, PreparedKernel& prepared) try {
         expected_ = run(*reference, *reference->prepare(case_.kernel));
     }
     const std::vector<Bytes> outputs = run(provider, prepared);
+    const double tolerance = std::max(case_.tolerance, provider.is_host() ? case_.engine_tolerance : 0);
     for (size_t i = 0; i < outputs.size(); ++i) {
         const std::string difference =
-            first_difference(output(i), outputs[i], expected_[i], case_.tolerance, provider.is_host());
+            first_difference(output(i), outputs[i], expected_[i], tolerance, provider.is_host());
         if (!difference.empty()) return fmt::format("in output {}, {}", i, difference);
     }
     if (run(provider, prepared) != outputs) return "a second run gives other bits";

@@ -1,9 +1,8 @@
 #include <cmath>
 #include <utility>
 
-#include "kernels/cpu/product.h"
+#include "kernels/cpu/engine.h"
 #include "kernels/cpu/scores.h"
-#include "kernels/cpu/stored_matrix.h"
 #include "kernels/cpu/threads.h"
 
 // One head at a time, and a block of queries at a time. A block's scores stay in the cache, and the gradient
@@ -31,39 +30,42 @@ Prefetch part_of(std::array<const StoredMatrix*, 3> matrices, Range queries, int
     return prefetch;
 }
 
-Panels some_rows(const Panels& panels, Range rows) {
-    return {panels.at(rows.begin, 0), panels.rows, panels.columns};
-}
-Panels some_columns(const Panels& panels, Range columns) {
-    return {panels.at(0, columns.begin), panels.rows, columns.size()};
-}
+StoredMatrix stored(const Matrix& matrix) { return StoredMatrix::of(matrix); }
 
 /// One thread's work on heads of one shape.
 class HeadWorker {
 public:
     /// Lays out its copies from `memory`, which may be null where only `floats()` is wanted.
-    HeadWorker(const Kernel& kernel, float* memory)
+    HeadWorker(const Kernel& kernel, const Engine& engine, float* memory)
         : attention_(std::get<kernel::Attention>(kernel.kind)),
+          engine_(engine),
           scale_(static_cast<float>(attention_.scale)),
           memory_(memory) {
         const int64_t keys = kernel.inputs[3].shape.back();
         const int64_t key_width = kernel.inputs[1].shape.back();
         const int64_t value_width = kernel.inputs[2].shape.back();
-        const int64_t queries = even_piece(kernel.inputs[0].shape.end()[-2], most_queries, strip_rows);
+        const int64_t width = std::max(key_width, value_width);
+        const int64_t queries =
+            even_piece(kernel.inputs[0].shape.end()[-2], align_up(most_queries, engine.mr),
+                       std::max(strip_rows, engine.mr));
         k_ = take(keys, key_width);
         v_ = take(keys, value_width);
         q_ = take(queries, key_width);
         y_ = take(queries, value_width);
         weights_ = take(queries, keys);
-        k_columns_ = take_panels(key_width, keys);
+        k_columns_ = take_floats(engine.panel_floats(key_width, keys));
+        if (!engine.is_float32()) {
+            strips_ = take_floats(std::max(engine.strip_floats(queries, std::max(keys, width)),
+                                           engine.strip_floats(keys, queries)));
+        }
         if (attention_.pass == kernel::Attention::Pass::Forward) {
-            v_rows_ = take_panels(keys, value_width);
+            v_rows_ = take_floats(engine.panel_floats(keys, value_width));
             return;
         }
         slopes_ = take(queries, keys);
-        k_rows_ = take_panels(keys, key_width);
-        v_columns_ = take_panels(value_width, keys);
-        block_panels_ = take_panels(queries, std::max(key_width, value_width));
+        k_rows_ = take_floats(engine.panel_floats(keys, key_width));
+        v_columns_ = take_floats(engine.panel_floats(value_width, keys));
+        block_panels_ = take_floats(engine.panel_floats(queries, width));
     }
 
     int64_t floats() const { return floats_; }
@@ -71,44 +73,45 @@ public:
     /// A head has a little of many rows, which the processor would not think to fetch. So each asks for the
     /// next.
     void forward(const Head& head, const Head& next) const {
-        pack_keys(head);
-        head.v.read(v_);
-        pack(v_, v_rows_.data);
-        for_each_block(head, next, [&](Range queries, Range keys, const Matrix& weights) {
-            const Matrix y = y_.band({0, queries.size()});
-            multiply(weights, some_rows(v_rows_, keys), {}, y, {.next = {head.dq.band(queries).footprint()}});
-            head.dq.band(queries).write(y);
+        const Panels k_columns = pack_scaled(readable(head.k, k_).transposed());
+        const Panels v_rows = engine_.packed_b(readable(head.v, v_), v_rows_);
+        for_each_block(head, next, k_columns, [&](const Block& block) {
+            multiply_out(block.weights, from_key(v_rows, block.keys), head.dq.band(block.queries), y_);
         });
     }
 
-    /// Once they are packed, the copies of k and v make way for the sums of their gradients.
+    /// Once k and v are packed, their copies make way for the sums of their gradients.
     void gradient(const Head& head, const Head& next) const {
-        pack_keys(head);
-        pack(k_, k_rows_.data);
-        head.v.read(v_);
-        pack(v_.transposed(), v_columns_.data);
+        const StoredMatrix k = readable(head.k, k_);
+        const Panels k_columns = pack_scaled(k.transposed());
+        const Panels k_rows = engine_.packed_b(k, k_rows_);
+        const Panels v_columns = engine_.packed_b(readable(head.v, v_).transposed(), v_columns_);
         clear(k_);
         clear(v_);
-        for_each_block(head, next, [&](Range queries, Range keys, const Matrix& weights) {
-            const Range rows{0, queries.size()};
-            const Matrix slopes = slopes_.block(rows, keys);
-            head.dy.band(queries).read(y_.band(rows));
-            multiply(weights.transposed(), pack(y_.band(rows), block_panels_.data), v_.band(keys),
-                     v_.band(keys), {});
-            multiply(y_.band(rows), some_columns(v_columns_, keys), {}, slopes,
+        for_each_block(head, next, k_columns, [&](const Block& block) {
+            const auto& [queries, keys, q, weights] = block;
+            const Matrix slopes = slopes_.block({0, queries.size()}, keys);
+            const StoredMatrix dy = readable(head.dy.band(queries), y_);
+            add_product(weights.transposed(), dy, v_.band(keys));
+            multiply(dy, v_columns.some_columns(keys), {}, stored(slopes),
                      part_of({&next.dy, &head.dk, &head.dv}, queries, head.q.rows.extent));
             softmax_gradient_rows(weights, slopes, scale_);
-            multiply(slopes.transposed(), pack(q_.band(rows), block_panels_.data), k_.band(keys),
-                     k_.band(keys), {});
-            multiply(slopes, some_rows(k_rows_, keys), {}, q_.band(rows),
-                     {.next = {head.dq.band(queries).footprint()}});
-            head.dq.band(queries).write(q_.band(rows));
+            add_product(slopes.transposed(), q, k_.band(keys));
+            multiply_out(slopes, from_key(k_rows, keys), head.dq.band(queries), q_);
         });
         head.dk.write(k_);
         head.dv.write(v_);
     }
 
 private:
+    /// Some queries, the keys that they see, and their weights for those keys.
+    struct Block {
+        Range queries;
+        Range keys;
+        StoredMatrix q;
+        Matrix weights;
+    };
+
     float* take_floats(int64_t count) {
         const int64_t offset = std::exchange(floats_, floats_ + count);
         return memory_ ? memory_ + offset : nullptr;
@@ -117,49 +120,83 @@ private:
     Matrix take(int64_t rows, int64_t columns) {
         return {take_floats(rows * odd_stride(columns)), rows, columns, odd_stride(columns)};
     }
-    Panels take_panels(int64_t rows, int64_t columns) {
-        return {take_floats(Panels::floats_for(rows, columns)), rows, columns};
+
+    /// The matrix itself if a 16-bit engine packs it, and otherwise its copy in `room`.
+    StoredMatrix readable(const StoredMatrix& matrix, const Matrix& room) const {
+        if (!engine_.is_float32() && engine_.packs(matrix)) return matrix;
+        const Matrix copy = room.band({0, matrix.rows.extent});
+        matrix.read(copy);
+        return stored(copy);
     }
 
     /// The packed keys carry the scale.
-    void pack_keys(const Head& head) const {
-        head.k.read(k_);
-        float* packed = pack(k_.transposed(), k_columns_.data).data;
-        const int64_t count = Panels::floats_for(k_.columns, k_.rows);
+    Panels pack_scaled(const StoredMatrix& keys) const {
+        Panels panels = engine_.packed_b(keys, k_columns_);
+        if (!engine_.is_float32()) {
+            panels.factor = scale_;
+            return panels;
+        }
+        float* packed = panels.data;
+        const int64_t count = Panels::floats_for(panels.rows, panels.columns);
         const float scale = scale_;
 #pragma omp simd
         for (int64_t i = 0; i < count; ++i) packed[i] *= scale;
+        return panels;
     }
 
-    /// Visits some queries, the keys that they see, and their weights for those. The queries are in q_.
-    void for_each_block(const Head& head, const Head& next, const auto& visit) const {
+    Panels from_key(const Panels& panels, Range keys) const {
+        return panels.from_row(engine_.words(keys.begin));
+    }
+
+    void multiply(const StoredMatrix& a, const Panels& b, const StoredMatrix& addend, const StoredMatrix& c,
+                  const Prefetch& prefetch) const {
+        engine_.multiply(engine_.packed_a(a, strips_), b, addend, c, prefetch);
+    }
+
+    void add_product(const Matrix& a, const StoredMatrix& b, const Matrix& sums) const {
+        multiply(stored(a), engine_.packed_b(b, block_panels_), stored(sums), stored(sums), {});
+    }
+
+    /// The product goes through `room`, while the rows of the output arrive in the cache.
+    void multiply_out(const Matrix& a, const Panels& b, const StoredMatrix& output,
+                      const Matrix& room) const {
+        const Matrix product = room.band({0, a.rows});
+        multiply(stored(a), b, {}, stored(product), {.next = {output.footprint()}});
+        output.write(product);
+    }
+
+    void for_each_block(const Head& head, const Head& next, const Panels& k_columns,
+                        const auto& visit) const {
         const Range all{0, head.q.rows.extent};
         for (Range queries = all.first(q_.rows); !queries.empty(); queries = all.after(queries)) {
             const Range rows{0, queries.size()};
             const Matrix bias = weights_.band(rows);
-            head.q.band(queries).read(q_.band(rows));
+            const StoredMatrix q = readable(head.q.band(queries), q_);
             head.bias.band(queries).read(bias);
             for (int64_t i = 0; i < rows.end; ++i)
                 std::fill_n(bias.at(i, bias.columns), -bias.columns & (line_floats - 1), -INFINITY);
 
-            const Range keys =
-                visible_keys(head.bias.rows.stride == 0 ? bias.band({0, 1}) : bias, panel_columns);
+            const Range keys = visible_keys(head.bias.rows.stride == 0 ? bias.band({0, 1}) : bias,
+                                            std::max(panel_columns, engine_.kr));
             const Matrix weights = bias.block(rows, keys);
-            multiply(q_.band(rows), some_columns(k_columns_, keys), weights, weights,
+            multiply(q, k_columns.some_columns(keys), stored(weights), stored(weights),
                      part_of({&next.q, &next.k, &next.v}, queries, all.end));
             softmax_rows(weights, attention_.zero_if_all_masked);
-            visit(queries, keys, weights);
+            visit(Block{queries, keys, q, weights});
         }
     }
 
     const kernel::Attention& attention_;
+    const Engine& engine_;
     float scale_;
     float* memory_;
     int64_t floats_ = 0;
 
     Matrix k_, v_;                     ///< of the head
     Matrix q_, y_, weights_, slopes_;  ///< of a block
-    Panels k_columns_, k_rows_, v_columns_, v_rows_, block_panels_;
+
+    /// Room for packed operands.
+    float *k_columns_{}, *k_rows_{}, *v_columns_{}, *v_rows_{}, *block_panels_{}, *strips_{};
 };
 
 int64_t heads_of(const View& view) { return view.size() / (view.shape.end()[-2] * view.shape.back()); }
@@ -174,15 +211,17 @@ class AttentionKernel final : public PreparedKernel {
 public:
     AttentionKernel(const Kernel& kernel, int threads)
         : kernel_(kernel),
+          engine_(choose_engine(StoredMatrix::of(kernel.inputs[0]),
+                                StoredMatrix::of(kernel.inputs[1]).transposed())),
           team_(threads, heads_of(kernel.inputs[0]),
                 static_cast<double>(kernel.inputs[0].size()) * kernel.inputs[3].shape.back()),
-          floats_each_(HeadWorker(kernel, nullptr).floats()) {}
+          floats_each_(HeadWorker(kernel, engine_, nullptr).floats()) {}
 
     KernelNeeds needs() const override { return {team_.parts() * floats_each_ * float_bytes}; }
 
     void run(const Operands& operands) override {
         team_.run_balanced([&](int part, Range heads) {
-            const HeadWorker worker(kernel_, as_floats(operands.workspace) + part * floats_each_);
+            const HeadWorker worker(kernel_, engine_, as_floats(operands.workspace) + part * floats_each_);
             Head next = head_at(operands, heads.begin);
             for (int64_t i = heads.begin + 1; i <= heads.end; ++i) {
                 const Head head = std::exchange(next, i < heads.end ? head_at(operands, i) : Head{});
@@ -202,6 +241,7 @@ private:
     }
 
     Kernel kernel_;
+    const Engine& engine_;
     Team team_;
     int64_t floats_each_;
 };

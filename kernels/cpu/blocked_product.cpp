@@ -7,19 +7,13 @@
 namespace ortrain::cpu {
 namespace {
 
-/// A strip of the left factor this deep stays in the first-level cache.
+/// A strip of the left factor this many words deep stays in the first-level cache.
 constexpr int64_t most_depth = 384;
 
 /// A slab's left factor is read for each block of its columns, and its sums for each block of the depth. Its
 /// rows are limited only where either has a copy in scratch memory.
 constexpr int64_t most_slab_columns = 768;
 constexpr int64_t most_slab_rows = 96 * strip_rows;
-
-/// The rows of the left factor that are copied at once.
-constexpr int64_t copied_rows = 4 * strip_rows;
-
-/// The columns of the right factor that are widened at once.
-constexpr int64_t widened_columns = 2 * tile_columns;
 
 /// A block of the left factor or the result up to this size is prefetched whole, and a larger one in strips.
 constexpr int64_t most_prefetched_floats = 48 << 10;
@@ -54,34 +48,35 @@ bool lies_badly(const StoredMatrix& left) {
     return left.columns.stride != 1 || crowds_the_cache(left.rows.stride);
 }
 
-bool adds_directly(const StoredMatrix& addend) { return addend.is_plain() && addend.columns.stride == 1; }
+/// Whether unfinished sums can wait in it.
+bool holds_sums(const StoredMatrix& c) { return float32_engine.writes(c); }
 
 }  // namespace
 
-BlockedProduct::BlockedProduct(const Product& largest)
-    : pairs_((largest.a.dtype == DType::BF16 || largest.b.dtype == DType::BF16) && multiplies_pairs()),
+BlockedProduct::BlockedProduct(const Product& largest, bool adds)
+    : engine_(&choose_engine(largest.a, largest.b)),
+      copied_rows_(align_up(4 * strip_rows, engine_->mr)),
       // A copy pays if several panels read it.
       rearranges_(lies_badly(largest.a) && largest.columns() > 2 * tile_columns) {
-    const int64_t each = pairs_ ? 2 : 1;
-    depth_ = even_piece(largest.depth(), each * most_depth, each);
-    const int64_t words = divide_up(depth_, each);
-    columns_ =
-        even_piece(largest.columns(), most_block_floats() / std::max(words, most_depth / 2), tile_columns);
+    const Engine& engine = *engine_;
+    depth_ = even_piece(largest.depth(), engine.per_word * most_depth, engine.kr);
+    columns_ = even_piece(largest.columns(),
+                          most_block_floats() / std::max(engine.words(depth_), most_depth / 2), tile_columns);
     slab_columns_ = align_up(even_piece(largest.columns(), most_slab_columns), columns_);
 
-    const bool sums_apart = !adds_directly(largest.c);
+    const bool is_deep = depth_ < largest.depth();
+    const bool sums_apart = !holds_sums(largest.c) && (is_deep || !engine.writes(largest.c) ||
+                                                       (adds && !engine.writes(largest.addend)));
     keeps_left_ = copies(largest.a) && slab_columns_ > columns_;
-    rows_ =
-        sums_apart || keeps_left_ ? even_piece(largest.rows(), most_slab_rows, strip_rows) : largest.rows();
-    sums_columns_ = depth_ < largest.depth() ? slab_columns_ : columns_;
+    rows_ = sums_apart || keeps_left_
+                ? even_piece(largest.rows(), most_slab_rows, std::max(strip_rows, engine.mr))
+                : largest.rows();
+    sums_columns_ = is_deep ? slab_columns_ : columns_;
 
-    const bool widens = !largest.a.is_plain() || !largest.b.is_plain();
-    const int64_t room = room_for(std::max(copied_rows, widened_columns), depth_);
-    sums_ = Panels::floats_for(words, columns_);
+    sums_ = engine.panel_floats(depth_, columns_);
     left_ = sums_ + (sums_apart ? rows_ * odd_stride(sums_columns_) : 0);
-    widened_ = left_ + (copies(largest.a) ? (keeps_left_ ? rows_ : copied_rows) * odd_stride(words) : 0);
-    paired_ = widened_ + (widens ? room : 0);
-    floats_ = paired_ + (pairs_ ? room : 0);
+    floats_ =
+        left_ + (copies(largest.a) ? engine.strip_floats(keeps_left_ ? rows_ : copied_rows_, depth_) : 0);
 }
 
 BlockedProduct::Block BlockedProduct::block_at(const Product& product, Place place) const {
@@ -100,79 +95,65 @@ BlockedProduct::Place BlockedProduct::after(const Product& product, Place place)
     return slab.end < product.columns() ? Place{row, 0, slab.end} : Place{row + rows_, 0, 0};
 }
 
-BlockedProduct::Sums BlockedProduct::begin_sums(const Block& block, Place place, float* scratch) const {
-    const Matrix sums = adds_directly(block.c)
-                            ? block.c.plain()
-                            : Matrix{scratch + sums_ + place.column % sums_columns_, block.rows(),
-                                     block.columns(), odd_stride(sums_columns_)};
-    if (place.depth > 0) return {sums, sums};
-    if (!block.addend.data || adds_directly(block.addend)) return {block.addend.plain(), sums};
-    block.addend.read(sums);
-    return {sums, sums};
+BlockedProduct::Sums BlockedProduct::begin_sums(const Block& block, Place place, bool completes,
+                                                float* scratch) const {
+    const StoredMatrix sums =
+        holds_sums(block.c)
+            ? block.c
+            : StoredMatrix::of(Matrix{scratch + sums_ + place.column % sums_columns_, block.rows(),
+                                      block.columns(), odd_stride(sums_columns_)});
+    const StoredMatrix& end = completes && engine_->writes(block.c) ? block.c : sums;
+    if (place.depth > 0) return {sums, end};
+    if (!block.addend.data || engine_->writes(block.addend)) return {block.addend, end};
+    block.addend.read(sums.plain());
+    return {sums, end};
 }
 
 void BlockedProduct::multiply(const Product& product, const Product& following, float* scratch) const {
     for (Place place; place.row < product.rows(); place = after(product, place)) {
         const Block block = block_at(product, place);
-        const Sums sums = begin_sums(block, place, scratch);
+        const bool completes = place.depth + depth_ >= product.depth();
+        const Sums sums = begin_sums(block, place, completes, scratch);
         const Place next = after(product, place);
         multiply_block(block, sums,
                        next.row < product.rows() ? block_at(product, next) : block_at(following, {}),
                        scratch);
-        if (place.depth + depth_ >= product.depth() && !adds_directly(block.c)) block.c.write(sums.end);
+        if (completes && !engine_->writes(block.c)) block.c.write(sums.end.plain());
     }
 }
 
 bool BlockedProduct::copies(const StoredMatrix& left) const {
-    return !left.is_plain() || pairs_ || rearranges_;
-}
-
-void BlockedProduct::copy_left(const StoredMatrix& left, const Matrix& copy, float* scratch) const {
-    if (left.columns.stride == 1 && !left.columns.picks && !pairs_) return left.read(copy);
-    const Matrix widened = left.as_matrix(scratch + widened_);
-    const Matrix words = pairs_ ? pair_columns(widened, scratch + paired_) : widened;
-    if (!words.lies_by_rows()) return turn(words, copy);
-    for (int64_t row = 0; row < copy.rows; ++row)
-        std::copy_n(words.at(row, 0), copy.columns, copy.at(row, 0));
-}
-
-Panels BlockedProduct::pack_right(const StoredMatrix& right, float* scratch) const {
-    const Panels panels{scratch, divide_up(right.rows.extent, pairs_ ? 2 : 1), right.columns.extent, pairs_};
-    const Range columns{0, panels.columns};
-    for (Range few = columns.first(right.is_plain() && !pairs_ ? columns_ : widened_columns); !few.empty();
-         few = columns.after(few)) {
-        const Matrix widened = right.transposed().band(few).as_matrix(scratch + widened_);
-        pack((pairs_ ? pair_columns(widened, scratch + paired_) : widened).transposed(),
-             panels.at(0, few.begin));
-    }
-    return panels;
+    return !left.is_plain() || !engine_->is_float32() || rearranges_;
 }
 
 /// The first block of a slab copies the left factor a few rows at a time, while the next few arrive.
 void BlockedProduct::multiply_block(const Block& block, const Sums& sums, const Block& next,
                                     float* scratch) const {
-    const Panels panels = pack_right(block.b, scratch);
+    const Engine& engine = *engine_;
+    const Panels panels = engine.packed_b(block.b, scratch);
     if (!copies(block.a))
-        return cpu::multiply(block.a.plain(), panels, sums.start, sums.end,
-                             prefetch_for(block, next, start_of(next.a, block.a)));
+        return engine.multiply({block.a.plain()}, panels, sums.start, sums.end,
+                               prefetch_for(block, next, start_of(next.a, block.a)));
 
-    const Matrix left{scratch + left_, block.rows(), panels.rows, odd_stride(panels.rows)};
+    const Strips left =
+        engine.strips(keeps_left_ ? block.rows() : copied_rows_, block.depth(), scratch + left_);
     const Range rows{0, block.rows()};
-    const Matrix next_left = next.is_first ? next.a.band(Range{0, next.rows()}.first(copied_rows)).footprint()
-                                           : left.band(rows.first(strip_rows));
+    const Matrix next_left = next.is_first
+                                 ? next.a.band(Range{0, next.rows()}.first(copied_rows_)).footprint()
+                                 : left.words.band(rows.first(strip_rows));
     if (!block.is_first)
-        return cpu::multiply(left, panels, sums.start, sums.end, prefetch_for(block, next, next_left));
+        return engine.multiply(left, panels, sums.start, sums.end, prefetch_for(block, next, next_left));
 
-    for (Range few = rows.first(copied_rows); !few.empty(); few = rows.after(few)) {
-        const Matrix copy = left.band(keeps_left_ ? few : Range{0, few.size()});
-        copy_left(block.a.band(few), copy, scratch);
+    for (Range few = rows.first(copied_rows_); !few.empty(); few = rows.after(few)) {
+        const Strips copy = left.band(keeps_left_ ? few : Range{0, few.size()});
+        engine.pack_a(block.a.band(few), copy);
         const Range more = rows.after(few);
         const Range next_depth{few.begin * next.depth() / rows.end, few.end * next.depth() / rows.end};
-        cpu::multiply(
-            copy, panels, sums.start.data ? sums.start.band(few) : Matrix{}, sums.end.band(few),
+        engine.multiply(
+            copy, panels, sums.start.band(few), sums.end.band(few),
             {.c = true,
              .next = {more.empty() ? next_left : block.a.band(more).footprint(),
-                      next.b.band(next_depth).footprint(), keeps_left_ ? left.band(more) : Matrix{}}});
+                      next.b.band(next_depth).footprint(), keeps_left_ ? left.words.band(more) : Matrix{}}});
     }
 }
 

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "kernels/cpu/product.h"
-#include "kernels/cpu/stored_matrix.h"
+#include "kernels/cpu/engine.h"
 
 namespace ortrain::cpu {
 
@@ -34,8 +33,8 @@ class BlockedProduct {
 public:
     BlockedProduct() = default;
 
-    /// For products like this one, or smaller, or without its picks.
-    explicit BlockedProduct(const Product& largest);
+    /// For products like this one, or smaller, or without its picks. It needs no addresses.
+    BlockedProduct(const Product& largest, bool adds);
 
     int64_t scratch_floats() const { return floats_; }
 
@@ -54,19 +53,19 @@ private:
         bool is_first = true;  ///< of those that read its left factor
     };
 
-    /// The float32 matrices that stand for a block's addend and result.
+    /// What the engine takes as a block's addend and result.
     struct Sums {
-        Matrix start;
-        Matrix end;
+        StoredMatrix start;
+        StoredMatrix end;
     };
 
     Block block_at(const Product& product, Place place) const;
     Place after(const Product& product, Place place) const;
-    Sums begin_sums(const Block& block, Place place, float* scratch) const;
+    Sums begin_sums(const Block& block, Place place, bool completes, float* scratch) const;
     bool copies(const StoredMatrix& left) const;
-    void copy_left(const StoredMatrix& left, const Matrix& copy, float* scratch) const;
-    Panels pack_right(const StoredMatrix& right, float* scratch) const;
     void multiply_block(const Block& block, const Sums& sums, const Block& next, float* scratch) const;
+
+    const Engine* engine_ = &float32_engine;
 
     /// The largest block, and the columns of a slab.
     int64_t rows_ = 0;
@@ -74,7 +73,7 @@ private:
     int64_t columns_ = 0;
     int64_t slab_columns_ = 0;
 
-    bool pairs_ = false;
+    int64_t copied_rows_ = 0;  ///< of the left factor at once
     bool rearranges_ = false;  ///< a left factor that is slow to read where it lies
     bool keeps_left_ = false;  ///< its copy, for the later blocks of a slab
 
@@ -82,8 +81,6 @@ private:
     int64_t sums_ = 0;
     int64_t sums_columns_ = 0;
     int64_t left_ = 0;
-    int64_t widened_ = 0;
-    int64_t paired_ = 0;
     int64_t floats_ = 0;
 };
 

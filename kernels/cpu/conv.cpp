@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <array>
 
-#include "kernels/cpu/product.h"
-
 namespace ortrain::cpu {
 namespace {
 
@@ -53,11 +51,30 @@ bool suits_winograd(const Convolution& conv) {
            std::min(y[2], y[3]) >= 4 && y[0] * y[2] * y[3] >= 256;
 }
 
-std::unique_ptr<PreparedKernel> prepare_float_conv(const Kernel& kernel, int threads) {
-    const Convolution conv(kernel);
-    if (conv.groups == conv.x.shape[1] && conv.groups == conv.y.shape[1])
-        return prepare_depthwise_conv(conv, threads);
-    return suits_winograd(conv) ? prepare_winograd_conv(conv, threads) : prepare_patch_conv(conv, threads);
+/// Estimates, for each pair of channels, in the time of a float32 multiply-add.
+bool beats_winograd(const Engine& engine, const Convolution& conv) {
+    constexpr double tile_cost = 36 * 1.35;  // the products and the transforms of the images
+    constexpr double filter_cost = 1600;
+    const double pixel_cost = 9 * (1 / engine.speed + 0.15);  // the products and the packing
+    const Extents& y = conv.y.shape;
+    const int64_t tiles = y[0] * divide_up(y[2], 4) * divide_up(y[3], 4);
+    return !engine.is_float32() && pixel_cost * y[0] * y[2] * y[3] < tile_cost * tiles + filter_cost;
+}
+
+/// For the product of a pass: its two inputs' types, and the extents that one group has.
+const Engine& engine_for(const Kernel& kernel, const Convolution& conv) {
+    const int64_t pixels = conv.y.size() / conv.y.shape[1];
+    const int64_t depth = conv.weights.shape[1] * conv.taps();
+    return choose_engine(
+        {nullptr, kernel.inputs[0].dtype, {pixels, depth}, {depth, 1}},
+        {nullptr, kernel.inputs[1].dtype, {depth, 1}, {conv.y.shape[1] / conv.groups, depth}});
+}
+
+/// Puts a pass's images in the order of its kernel's operands.
+Bf16Operands by_place(Pass pass, Bf16Images images) {
+    if (pass == Pass::Forward) return {images.x, false, images.y};
+    if (pass == Pass::InputGradient) return {images.y, false, images.x};
+    return {images.x, images.y, false};
 }
 
 }  // namespace
@@ -89,11 +106,14 @@ KernelNeeds ConvKernel::needs() const {
 }
 
 void ConvKernel::run(const Operands& operands) {
-    const auto [x, weights, y] = by_role(conv_.pass, as_floats(operands.inputs[0]),
-                                         as_floats(operands.inputs[1]), as_floats(operands.outputs[0]));
-    const auto image = [](float* data, const View& view) {
-        return Matrix{data, view.size() / view.shape[1], view.shape[1]};
+    const auto [x, weight_bytes, y] =
+        by_role<const std::byte*>(conv_.pass, operands.inputs[0], operands.inputs[1], operands.outputs[0]);
+    const auto image = [](const std::byte* data, const View& view) {
+        const int64_t channels = view.shape[1];
+        return StoredMatrix{
+            const_cast<std::byte*>(data), view.dtype, {view.size() / channels, channels}, {channels, 1}};
     };
+    float* const weights = as_floats(weight_bytes);
     const int64_t weight_count = conv_.weights.size();
     const ConvOperands whole{
         image(x, conv_.x), {weights, conv_.y.shape[1], weight_count / conv_.y.shape[1]}, image(y, conv_.y)};
@@ -113,8 +133,25 @@ void ConvKernel::run(const Operands& operands) {
 }
 
 std::unique_ptr<PreparedKernel> prepare_conv(const Kernel& kernel, int threads) {
-    if (const Convolution conv(kernel); is_pointwise(conv)) return prepare_matmul(as_matmul(conv), threads);
-    return prepare_widened(kernel, threads, prepare_float_conv);
+    const Convolution conv(kernel);
+    if (is_pointwise(conv)) return prepare_matmul(as_matmul(conv), threads);
+
+    const auto prepare = [&](Bf16Images images, const auto& method) {
+        const auto prepare_piece = [&](const Kernel& piece, int) { return method(Convolution(piece)); };
+        return prepare_widened(kernel, threads, prepare_piece, by_place(conv.pass, images));
+    };
+    if (conv.groups == conv.x.shape[1] && conv.groups == conv.y.shape[1]) {
+        const bool both = conv.x.dtype == conv.y.dtype;
+        return prepare({both, both},
+                       [&](const Convolution& piece) { return prepare_depthwise_conv(piece, threads); });
+    }
+    const Engine& engine = engine_for(kernel, conv);
+    if (suits_winograd(conv) && !beats_winograd(engine, conv)) {
+        return prepare(bf16_images_of_winograd_conv(conv),
+                       [&](const Convolution& piece) { return prepare_winograd_conv(piece, threads); });
+    }
+    return prepare(bf16_images_of_patch_conv(conv, engine),
+                   [&](const Convolution& piece) { return prepare_patch_conv(piece, engine, threads); });
 }
 
 }  // namespace ortrain::cpu

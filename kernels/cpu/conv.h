@@ -1,7 +1,6 @@
 #pragma once
 
-#include "kernels/cpu/kernels.h"
-#include "kernels/cpu/matrix.h"
+#include "kernels/cpu/engine.h"
 #include "kernels/cpu/threads.h"
 
 /// What the ways to convolve have in common. conv.cpp chooses among them.
@@ -24,9 +23,9 @@ struct Convolution : kernel::Conv {
 
 /// The images have a row for each pixel of the batch, and the weights one for each output channel.
 struct ConvOperands {
-    Matrix x;
+    StoredMatrix x;
     Matrix weights;
-    Matrix y;
+    StoredMatrix y;
 };
 
 /// Shares a convolution among threads. Its items write different parts of the result. If they are too few,
@@ -59,13 +58,23 @@ private:
     int64_t scratch_floats_ = 0;
 };
 
+/// Which images a method takes in bfloat16. It writes one only where it makes each element in one go.
+struct Bf16Images {
+    bool x = false;
+    bool y = false;
+};
+
 /// Any convolution, as products of its weights with its patches.
-std::unique_ptr<PreparedKernel> prepare_patch_conv(const Convolution& conv, int threads);
+std::unique_ptr<PreparedKernel> prepare_patch_conv(const Convolution& conv, const Engine& engine,
+                                                   int threads);
+Bf16Images bf16_images_of_patch_conv(const Convolution& conv, const Engine& engine);
 
-/// A 3 x 3 window with no strides, dilations or groups, and channels in multiples of 16.
+/// A 3 x 3 window with no strides, dilations or groups, and channels in multiples of 16. It multiplies in
+/// float32, since its transforms would magnify the rounding of a 16-bit engine.
 std::unique_ptr<PreparedKernel> prepare_winograd_conv(const Convolution& conv, int threads);
+Bf16Images bf16_images_of_winograd_conv(const Convolution& conv);
 
-/// Groups of one input and one output channel.
+/// Groups of one input and one output channel. Both images have one type.
 std::unique_ptr<PreparedKernel> prepare_depthwise_conv(const Convolution& conv, int threads);
 
 }  // namespace ortrain::cpu

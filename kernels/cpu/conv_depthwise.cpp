@@ -18,14 +18,12 @@ HWY_INLINE int64_t last_pixel(const Patch& patch) {
     return last;
 }
 
-}  // namespace
-
-/// The forward pass, or with a backward Sliding the input's gradient.
-HWY_FLATTEN void filter(const Sliding& sliding, Range pixels, const Matrix source, const Matrix taps,
-                        const Matrix target) {
+template <class T>
+HWY_NOINLINE HWY_FLATTEN void filter_typed(const Sliding& sliding, Range pixels, const MatrixOf<T> source,
+                                           const Matrix taps, const MatrixOf<T> target) {
     for_each_patch(sliding, pixels, [&](const Patch& patch) HWY_ATTR {
-        const float* newest = source.at(last_pixel(patch), 0);
-        float* result = target.at(patch.target, 0);
+        const T* newest = source.at(last_pixel(patch), 0);
+        T* result = target.at(patch.target, 0);
         for_each_few({0, source.columns}, [&]<class Few>(Few few) HWY_ATTR {
             few.prefetch_beyond(newest);
             few.prefetch_beyond(result);
@@ -42,12 +40,12 @@ HWY_FLATTEN void filter(const Sliding& sliding, Range pixels, const Matrix sourc
     });
 }
 
-/// Adds to the weights' gradient.
-HWY_FLATTEN void correlate(const Sliding& sliding, Range pixels, const Matrix x, const Matrix dy,
-                           const Matrix taps) {
+template <class T>
+HWY_NOINLINE HWY_FLATTEN void correlate_typed(const Sliding& sliding, Range pixels, const MatrixOf<T> x,
+                                              const MatrixOf<T> dy, const Matrix taps) {
     for_each_patch(sliding, pixels, [&](const Patch& patch) HWY_ATTR {
-        const float* newest = x.at(last_pixel(patch), 0);
-        const float* gradient = dy.at(patch.target, 0);
+        const T* newest = x.at(last_pixel(patch), 0);
+        const T* gradient = dy.at(patch.target, 0);
         for_each_few({0, x.columns}, [&]<class Few>(Few few) HWY_ATTR {
             few.prefetch_beyond(newest);
             few.prefetch_beyond(gradient);
@@ -61,6 +59,23 @@ HWY_FLATTEN void correlate(const Sliding& sliding, Range pixels, const Matrix x,
             });
         });
     });
+}
+
+}  // namespace
+
+/// The forward pass, or with a backward Sliding the input's gradient.
+void filter(const Sliding& sliding, Range pixels, const StoredMatrix& source, const Matrix& taps,
+            const StoredMatrix& target) {
+    with_element_type(source.dtype, [&]<class T>(T) {
+        filter_typed(sliding, pixels, source.as<T>(), taps, target.as<T>());
+    });
+}
+
+/// Adds to the weights' gradient.
+void correlate(const Sliding& sliding, Range pixels, const StoredMatrix& x, const StoredMatrix& dy,
+               const Matrix& taps) {
+    with_element_type(x.dtype,
+                      [&]<class T>(T) { correlate_typed(sliding, pixels, x.as<T>(), dy.as<T>(), taps); });
 }
 
 }  // namespace ortrain::cpu::HWY_NAMESPACE

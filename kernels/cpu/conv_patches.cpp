@@ -1,5 +1,4 @@
 #include "kernels/cpu/conv.h"
-#include "kernels/cpu/product.h"
 #include "kernels/cpu/targets.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -73,51 +72,77 @@ namespace {
 
 /// The sizes that keep a block of weights and its patches in the second-level cache.
 constexpr int64_t pixels_at_a_time = 16 * strip_rows;
-constexpr int64_t usual_patch_columns = 320;
-constexpr int64_t most_block_weights = 40 << 10;
+constexpr int64_t usual_patch_words = 320;
+constexpr int64_t most_block_words = 40 << 10;
+
+int64_t multiple_up_to(int64_t most, int64_t unit) { return std::max(most / unit * unit, unit); }
+
+/// How many of a group's input channels a block takes.
+int64_t in_block_of(const Convolution& conv, const Engine& engine) {
+    const int64_t most = multiple_up_to(engine.per_word * usual_patch_words / conv.taps(), line_floats);
+    return even_piece(conv.weights.shape[1], most, line_floats);
+}
+
+/// Patches of bfloat16 are gathered two channels at a time, as if those were a float.
+Matrix as_words(const StoredMatrix& matrix) {
+    const int64_t per_word = float_bytes / matrix.element_bytes();
+    return {as_floats(matrix.data), matrix.rows.extent, matrix.columns.extent / per_word,
+            matrix.rows.stride / per_word};
+}
+
+StoredMatrix stored(const Matrix& matrix) { return StoredMatrix::of(matrix); }
 
 /// An item is one group's block of the channels that the pass writes: output channels in the forward pass,
 /// input channels for the input's gradient, and both for the weights'. The units are the pixels of y, except
 /// that whole images keep overlapping patches of the input's gradient in one thread.
 class PatchConv final : public ConvKernel {
 public:
-    PatchConv(const Convolution& conv, int threads)
+    PatchConv(const Convolution& conv, const Engine& engine, int threads)
         : ConvKernel(conv),
+          engine_(engine),
           sliding_(Sliding::forward(conv.window, conv.x, conv.y)),
           ins_{0, conv.weights.shape[1]},
-          outs_{0, conv.y.shape[1] / conv.groups} {
-        const auto multiple = [](int64_t most, int64_t unit) { return std::max(most / unit * unit, unit); };
-        in_block_ =
-            even_piece(ins_.size(), multiple(usual_patch_columns / conv.taps(), line_floats), line_floats);
-        const int64_t columns = in_block_ * conv.taps();
-        out_block_ = even_piece(
-            outs_.size(), multiple(most_block_weights / std::max(columns, usual_patch_columns), tile_columns),
-            tile_columns);
-
-        patch_stride_ = odd_stride(columns);
-        weight_floats_ = align_up(columns, tile_columns) * align_up(out_block_, tile_columns);
-        panel_floats_ = conv.pass == Pass::WeightGradient ? Panels::floats_for(pixels_at_a_time, out_block_)
-                                                          : weight_floats_;
-
+          outs_{0, conv.y.shape[1] / conv.groups},
+          in_block_(in_block_of(conv, engine)) {
+        const int64_t words = std::max(engine.words(in_block_ * conv.taps()), usual_patch_words);
+        out_block_ =
+            even_piece(outs_.size(), multiple_up_to(most_block_words / words, tile_columns), tile_columns);
         in_items_ = conv.pass == Pass::Forward ? 1 : divide_up(ins_.size(), in_block_);
         out_items_ = conv.pass == Pass::InputGradient ? 1 : divide_up(outs_.size(), out_block_);
         unit_pixels_ = conv.pass == Pass::InputGradient ? sliding_.target_pixels : 1;
         divide(threads, conv.groups * in_items_ * out_items_,
-               conv.images() * sliding_.target_pixels / unit_pixels_,
-               weight_floats_ + panel_floats_ + pixels_at_a_time * patch_stride_);
+               conv.images() * sliding_.target_pixels / unit_pixels_, lay_out_scratch());
     }
 
 private:
     /// Some input channels, some output channels, and the scratch memory to convolve them in.
     struct Block {
-        Matrix x;
+        StoredMatrix x;
         Matrix weights;
-        Matrix y;
+        StoredMatrix y;
         Matrix reordered;  ///< the weights, with a row for each column of the patches
-        float* panels;
-        Matrix patches;
+        float* scratch;
         bool is_first;  ///< of those that add up to the same part of the result
     };
+
+    /// Returns its size.
+    int64_t lay_out_scratch() {
+        const int64_t columns = in_block_ * sliding_.taps;
+        const int64_t weight_floats = columns * odd_stride(out_block_);
+
+        // The product of each pass, as M, K and N.
+        const auto [m, k, n] =
+            conv().pass == Pass::Forward         ? std::array{pixels_at_a_time, columns, out_block_}
+            : conv().pass == Pass::InputGradient ? std::array{pixels_at_a_time, out_block_, columns}
+                                                 : std::array{columns, pixels_at_a_time, out_block_};
+        const bool is_plain =
+            engine_.is_float32() && conv().x.dtype == DType::F32 && conv().y.dtype == DType::F32;
+        panels_ = weight_floats;
+        patches_ = panels_ + engine_.panel_floats(k, n);
+        strips_ = patches_ + std::max(pixels_at_a_time * odd_stride(columns), weight_floats);
+        sums_ = strips_ + (is_plain ? 0 : engine_.strip_floats(m, k));
+        return sums_ + (is_plain ? 0 : pixels_at_a_time * odd_stride(out_block_));
+    }
 
     void compute(const ConvOperands& operands, int64_t item, Range units, float* scratch) const override {
         const Pass pass = conv().pass;
@@ -132,12 +157,11 @@ private:
                 const int64_t columns = ins.size() * sliding_.taps;
                 const Range filters = outs.shifted(group * outs_.size());
                 const Block block{
-                    operands.x.block({0, operands.x.rows}, ins.shifted(group * ins_.size())),
+                    operands.x.block({0, operands.x.rows.extent}, ins.shifted(group * ins_.size())),
                     operands.weights.block(filters, {ins.begin * sliding_.taps, ins.end * sliding_.taps}),
-                    operands.y.block({0, operands.y.rows}, filters),
-                    {scratch, columns, outs.size()},
-                    scratch + weight_floats_,
-                    {scratch + weight_floats_ + panel_floats_, pixels_at_a_time, columns, patch_stride_},
+                    operands.y.block({0, operands.y.rows.extent}, filters),
+                    {scratch, columns, outs.size(), odd_stride(outs.size())},
+                    scratch,
                     ins.begin == all_ins.begin && outs.begin == all_outs.begin};
                 if (pass == Pass::Forward) forward(block, pixels);
                 if (pass == Pass::InputGradient) input_gradient(block, pixels);
@@ -146,60 +170,93 @@ private:
         }
     }
 
-    /// Visits each tap's weights, as they lie and as they are reordered.
-    template <class Visit>
-    void for_each_tap(const Block& block, const Visit& visit) const {
-        const int64_t ins = block.x.columns;
+    /// The transposed weights, on their way to or from `reordered`. They borrow the patches' room.
+    Matrix transposed_weights(const Block& block) const {
+        Matrix transposed = block.reordered;
+        transposed.data = block.scratch + patches_;
+        return transposed;
+    }
+
+    /// Visits each tap's rows of the transposed weights and of the reordered ones.
+    void for_each_tap(const Block& block, const auto& visit) const {
+        const Matrix transposed = transposed_weights(block);
+        const int64_t ins = block.x.columns.extent;
         for (int64_t tap = 0; tap < sliding_.taps; ++tap) {
-            visit(Matrix{block.weights.data + tap, ins, block.y.columns, sliding_.taps,
-                         block.weights.row_stride},
+            visit(stored({transposed.at(tap, 0), ins, transposed.columns,
+                          sliding_.taps * transposed.row_stride}),
                   block.reordered.band({tap * ins, (tap + 1) * ins}));
         }
     }
 
+    StoredMatrix reorder_weights(const Block& block) const {
+        turn(block.weights.transposed(), transposed_weights(block));
+        for_each_tap(block, std::mem_fn(&StoredMatrix::read));
+        return stored(block.reordered);
+    }
+
     /// The part of x that these pixels of y are the first to need.
-    Matrix reached(const Block& block, Range pixels) const {
+    StoredMatrix reached(const Block& block, Range pixels) const {
         return block.x.band({sliding_.frontier(pixels.begin), sliding_.frontier(pixels.end)});
     }
 
-    Matrix gather(const Block& block, Range pixels) const {
-        const Matrix patches = block.patches.band({0, pixels.size()});
-        HWY_DYNAMIC_DISPATCH(gather_patches)(sliding_, pixels, block.x, patches);
+    /// They have the type of x.
+    StoredMatrix patches_for(const Block& block, Range pixels) const {
+        const int64_t per_word = float_bytes / block.x.element_bytes();
+        const int64_t columns = block.reordered.rows;
+        return {reinterpret_cast<std::byte*>(block.scratch + patches_),
+                block.x.dtype,
+                {pixels.size(), odd_stride(columns / per_word) * per_word},
+                {columns, 1}};
+    }
+
+    StoredMatrix gather(const Block& block, Range pixels) const {
+        const StoredMatrix patches = patches_for(block, pixels);
+        HWY_DYNAMIC_DISPATCH(gather_patches)(sliding_, pixels, as_words(block.x), as_words(patches));
         return patches;
     }
 
+    /// It prefetches what `x_pixels` reach, and the pixels of y that come next.
+    void multiply(const Block& block, const StoredMatrix& a, const Panels& b, bool adds,
+                  const StoredMatrix& c, Range x_pixels, Range next) const {
+        engine_.multiply(engine_.packed_a(a, block.scratch + strips_), b, adds ? c : StoredMatrix{}, c,
+                         {.next = {reached(block, x_pixels).footprint(), block.y.band(next).footprint()}});
+    }
+
     void forward(const Block& block, Range pixels) const {
-        for_each_tap(block, copy);
-        const Panels weights = pack(block.reordered, block.panels);
+        const Panels weights = engine_.packed_b(reorder_weights(block), block.scratch + panels_);
         for (Range few = pixels.first(pixels_at_a_time); !few.empty(); few = pixels.after(few)) {
             const Range next = pixels.after(few);
-            multiply(gather(block, few), weights, onto(block.y.band(few), !block.is_first), block.y.band(few),
-                     {.next = {reached(block, next), block.y.band(next)}});
+            const StoredMatrix y = block.y.band(few);
+            const Matrix sums{block.scratch + sums_, few.size(), weights.columns,
+                              odd_stride(weights.columns)};
+            multiply(block, gather(block, few), weights, !block.is_first,
+                     engine_.writes(y) ? y : stored(sums), next, next);
+            if (!engine_.writes(y)) y.write(sums);
         }
     }
 
     void input_gradient(const Block& block, Range pixels) const {
-        for_each_tap(block, copy);
-        const Panels weights = pack(block.reordered.transposed(), block.panels);
+        const Panels weights = engine_.packed_b(reorder_weights(block).transposed(), block.scratch + panels_);
         for (Range few = pixels.first(pixels_at_a_time); !few.empty(); few = pixels.after(few)) {
-            const Matrix patches = block.patches.band({0, few.size()});
-            multiply(block.y.band(few), weights, {}, patches,
-                     {.next = {reached(block, few), block.y.band(pixels.after(few))}});
-            if (block.is_first) clear(reached(block, few));
-            HWY_DYNAMIC_DISPATCH(scatter_patches)(sliding_, few, patches, block.x);
+            const StoredMatrix patches = patches_for(block, few);
+            multiply(block, block.y.band(few), weights, false, patches, few, pixels.after(few));
+            if (block.is_first) clear(reached(block, few).plain());
+            HWY_DYNAMIC_DISPATCH(scatter_patches)(sliding_, few, patches.plain(), block.x.plain());
         }
     }
 
     void weight_gradient(const Block& block, Range pixels) const {
         for (Range few = pixels.first(pixels_at_a_time); !few.empty(); few = pixels.after(few)) {
             const Range next = pixels.after(few);
-            multiply(gather(block, few).transposed(), pack(block.y.band(few), block.panels),
-                     onto(block.reordered, few.begin > pixels.begin), block.reordered,
-                     {.next = {reached(block, next), block.y.band(next)}});
+            multiply(block, gather(block, few).transposed(),
+                     engine_.packed_b(block.y.band(few), block.scratch + panels_), few.begin > pixels.begin,
+                     stored(block.reordered), next, next);
         }
-        for_each_tap(block, [](const Matrix& weights, const Matrix& reordered) { copy(reordered, weights); });
+        for_each_tap(block, std::mem_fn(&StoredMatrix::write));
+        turn(transposed_weights(block).transposed(), block.weights);
     }
 
+    const Engine& engine_;
     Sliding sliding_;
 
     /// The channels of one group, how many of them a block takes, and how many items they make.
@@ -211,15 +268,25 @@ private:
     int64_t out_items_;
 
     int64_t unit_pixels_;
-    int64_t patch_stride_;
-    int64_t weight_floats_;
-    int64_t panel_floats_;
+
+    /// Offsets into the scratch memory, which begins with the reordered weights.
+    int64_t panels_ = 0;
+    int64_t patches_ = 0;
+    int64_t strips_ = 0;
+    int64_t sums_ = 0;
 };
 
 }  // namespace
 
-std::unique_ptr<PreparedKernel> prepare_patch_conv(const Convolution& conv, int threads) {
-    return std::make_unique<PatchConv>(conv, threads);
+Bf16Images bf16_images_of_patch_conv(const Convolution& conv, const Engine& engine) {
+    const int64_t ins = conv.weights.shape[1];
+    return {conv.pass != kernel::Conv::Pass::InputGradient && ins % 2 == 0,
+            conv.pass != kernel::Conv::Pass::Forward || ins <= in_block_of(conv, engine)};
+}
+
+std::unique_ptr<PreparedKernel> prepare_patch_conv(const Convolution& conv, const Engine& engine,
+                                                   int threads) {
+    return std::make_unique<PatchConv>(conv, engine, threads);
 }
 
 }  // namespace ortrain::cpu

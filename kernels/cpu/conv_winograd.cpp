@@ -22,8 +22,8 @@ Blocking blocking_for(bool weights, int64_t channels) {
 
 int64_t point_stride(int64_t rows, int64_t columns) { return odd_stride(Panels::floats_for(rows, columns)); }
 
-Tiles with_channels(Tiles tiles, const Matrix& image, Range channels) {
-    tiles.pixels = image.block({0, image.rows}, channels);
+Tiles with_channels(Tiles tiles, const StoredMatrix& image, Range channels) {
+    tiles.pixels = image.block({0, image.rows.extent}, channels);
     return tiles;
 }
 
@@ -36,7 +36,7 @@ Matrix reached(const Tiles& tiles, Range run, int side) {
             down == 0 ? 0 : std::clamp<int64_t>(tiles.top + (down - 1) * tile_side + side, 0, tiles.height);
         return (bands / tiles.down * tiles.height + rows) * tiles.width;
     };
-    return tiles.pixels.band({frontier(run.begin), frontier(run.end)});
+    return tiles.pixels.band({frontier(run.begin), frontier(run.end)}).footprint();
 }
 
 /// The part of a matrix to prefetch during one point's product.
@@ -80,7 +80,7 @@ private:
         const auto& [x, weights, y] = operands;
         const Range outs = outs_.piece(item / in_items_, block_.outs);
         const Tiles outputs = with_channels(outputs_, is_reversed() ? x : y, outs);
-        const Matrix y_by_x{weights.data, y.columns, x.columns, weights.row_stride, 9};
+        const Matrix y_by_x{weights.data, y.columns.extent, x.columns.extent, weights.row_stride, 9};
         if (conv().pass == Pass::WeightGradient) {
             const Range ins = ins_.piece(item % in_items_, block_.ins);
             correlate(with_channels(inputs_, x, ins), outputs, tiles, {y_by_x.block(outs, ins)}, scratch);
@@ -99,7 +99,8 @@ private:
 
     void convolve(const Tiles& inputs, const Filters& filters, Range tiles, const Tiles& outputs, bool adds,
                   float* scratch) const {
-        const Grid weights{scratch, inputs.pixels.columns, outputs.pixels.columns, filter_stride_, true};
+        const Grid weights{scratch, inputs.pixels.columns.extent, outputs.pixels.columns.extent,
+                           filter_stride_, true};
         transform_filters(filters, weights);
         float* const room = scratch + points * filter_stride_;
         for (Range few = tiles.first(block_.tiles); !few.empty(); few = tiles.after(few)) {
@@ -119,7 +120,7 @@ private:
 
     void correlate(const Tiles& x, const Tiles& dy, Range tiles, const Filters& gradient,
                    float* scratch) const {
-        const Grid sums{scratch, dy.pixels.columns, x.pixels.columns, filter_stride_};
+        const Grid sums{scratch, dy.pixels.columns.extent, x.pixels.columns.extent, filter_stride_};
         float* const room = scratch + points * filter_stride_;
         for (Range few = tiles.first(block_.tiles); !few.empty(); few = tiles.after(few)) {
             const Grid left{room, few.size(), sums.rows, tile_stride_};
@@ -150,6 +151,14 @@ private:
 };
 
 }  // namespace
+
+Bf16Images bf16_images_of_winograd_conv(const Convolution& conv) {
+    const int64_t ins = conv.x.shape[1];
+    const int64_t outs = conv.y.shape[1];
+    const int64_t block = blocking_for(false, std::min(ins, outs)).ins;
+    return {conv.pass != kernel::Conv::Pass::InputGradient || outs <= block,
+            conv.pass != kernel::Conv::Pass::Forward || ins <= block};
+}
 
 std::unique_ptr<PreparedKernel> prepare_winograd_conv(const Convolution& conv, int threads) {
     return std::make_unique<WinogradConv>(conv, threads);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+#include <functional>
 #include <memory>
 
 #include "program/provider.h"
@@ -16,9 +18,17 @@ std::unique_ptr<PreparedKernel> prepare_gather(const Kernel& kernel, int threads
 std::unique_ptr<PreparedKernel> prepare_scatter(const Kernel& kernel, int threads);
 std::unique_ptr<PreparedKernel> prepare_random(const Kernel& kernel, int threads);
 
-/// Lets a Conv or a Pool that takes only float32 have operands that are halves.
-using Prepare = std::unique_ptr<PreparedKernel> (*)(const Kernel&, int threads);
-std::unique_ptr<PreparedKernel> prepare_widened(const Kernel& kernel, int threads, Prepare prepare);
+/// Which operands a kernel takes in bfloat16, counting its output after its inputs.
+using Bf16Operands = std::array<bool, 3>;
+Bf16Operands bf16_operands_of_pool(const Kernel& kernel);
+
+/// Lets a Conv or a Pool have operands that are halves. Those that it does not take get copies in float32.
+using Prepare = std::function<std::unique_ptr<PreparedKernel>(const Kernel&, int threads)>;
+std::unique_ptr<PreparedKernel> prepare_widened(const Kernel& kernel, int threads, const Prepare& prepare,
+                                                const Bf16Operands& takes);
+
+/// The same for a Pool.
+std::unique_ptr<PreparedKernel> prepare_widened(const Kernel& kernel, int threads, const Prepare& prepare);
 
 Peaks measure_peaks(int threads);
 

@@ -3,8 +3,8 @@
 #include <array>
 #include <cstddef>
 
-#include "kernels/cpu/kernels.h"
-#include "kernels/cpu/matrix.h"
+#include "kernels/cpu/product.h"
+#include "kernels/cpu/stored_matrix.h"
 
 namespace ortrain::cpu {
 
@@ -56,6 +56,27 @@ public:
         add(by_rows.data, by_rows.rows, by_rows.columns * sizeof(float), by_rows.row_stride * sizeof(float));
     }
 
+    /// For one strip of a product: the next strip, and its share of what the caller needs next.
+    void add_for_strip(const Matrix& a, const Matrix& c, Range strip, const Prefetch& prefetch) {
+        const Range following = Range{0, c.rows}.after(strip);
+        // By columns, a strip begins in the cache lines where the previous one ended.
+        if (prefetch.a && !following.empty())
+            add(a.band(a.lies_by_rows() ? following : Range{following.end - 1, following.end}));
+        if (prefetch.c) add(c.band(following));
+        add_share(prefetch, strip, c.rows);
+    }
+
+    /// The same for a 16-bit engine, whose addend is seldom C itself.
+    void add_for_strip(const Matrix& a, const StoredMatrix& addend, const StoredMatrix& c, Range strip,
+                       const Prefetch& prefetch) {
+        const Range following = Range{0, c.rows.extent}.after(strip);
+        if (prefetch.a) add(a.band(following));
+        if (prefetch.c) add(c.band(following).footprint());
+        if (prefetch.c && addend.data && addend.data != c.data && addend.rows.stride != 0)
+            add(addend.band(following).footprint());
+        add_share(prefetch, strip, c.rows.extent);
+    }
+
     int64_t lines() const { return lines_; }
 
     Cursor start() {
@@ -65,6 +86,16 @@ public:
 
 private:
     static constexpr int most_runs = 127;
+
+    void add_share(const Prefetch& prefetch, Range strip, int64_t all_rows) {
+        for (const Matrix& next : prefetch.next) {
+            if (next.rows == 0) continue;
+            const Matrix lines = next.lies_by_rows() ? next : next.transposed();
+            // In floats, because dividing integers would take a tenth of a small product's time.
+            const float per_row = static_cast<float>(lines.rows) / all_rows;
+            add(lines.band({__builtin_lrintf(strip.begin * per_row), __builtin_lrintf(strip.end * per_row)}));
+        }
+    }
 
     void add_run(const Run& run) {
         if (size_ == most_runs) return;

@@ -88,7 +88,7 @@ public:
         const int64_t shares = Team::shares_of_each(threads, items_, work);
         cuts_ = cuts_with_turns(product, shares, Team::turns_for(threads, items_ * shares, work));
         team_ = Team(threads, items_ * cuts_.shares(), work);
-        blocked_ = BlockedProduct(share_of(product, 0));
+        blocked_ = BlockedProduct(share_of(product, 0), matmul_.adds);
     }
 
     KernelNeeds needs() const override {

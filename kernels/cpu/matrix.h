@@ -7,27 +7,30 @@
 
 namespace ortrain::cpu {
 
-/// Floats in rows and columns. The strides count elements. Inputs are never written through it.
-struct Matrix {
-    float* data = nullptr;
+/// Elements in rows and columns. The strides count elements. Inputs are never written through it.
+template <class T>
+struct MatrixOf {
+    T* data = nullptr;
     int64_t rows = 0;
     int64_t columns = 0;
     int64_t row_stride = columns;
     int64_t column_stride = 1;
 
-    float* at(int64_t row, int64_t column) const { return data + row * row_stride + column * column_stride; }
+    T* at(int64_t row, int64_t column) const { return data + row * row_stride + column * column_stride; }
 
     bool lies_by_rows() const { return column_stride == 1; }
 
-    Matrix transposed() const { return {data, columns, rows, column_stride, row_stride}; }
+    MatrixOf transposed() const { return {data, columns, rows, column_stride, row_stride}; }
 
-    Matrix block(Range some_rows, Range some_columns) const {
+    MatrixOf block(Range some_rows, Range some_columns) const {
         return {at(some_rows.begin, some_columns.begin), some_rows.size(), some_columns.size(), row_stride,
                 column_stride};
     }
 
-    Matrix band(Range some_rows) const { return block(some_rows, {0, columns}); }
+    MatrixOf band(Range some_rows) const { return block(some_rows, {0, columns}); }
 };
+
+using Matrix = MatrixOf<float>;
 
 /// Room for so many floats in an odd number of cache lines, which spreads a column over all of the cache's
 /// sets.
@@ -47,10 +50,7 @@ inline float* as_floats(const std::byte* address) {
     return reinterpret_cast<float*>(const_cast<std::byte*>(address));
 }
 
-inline void add_floats(const float* from, int64_t count, float* to) {
-#pragma omp simd
-    for (int64_t i = 0; i < count; ++i) to[i] += from[i];
-}
+void add_floats(const float* from, int64_t count, float* to);
 
 /// These two take matrices that lie by rows.
 inline void add(const Matrix& from, const Matrix& to) {

@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "kernels/cpu/kernels.h"
-#include "kernels/cpu/matrix.h"
+#include "kernels/cpu/stored_matrix.h"
 #include "kernels/cpu/targets.h"
 #include "kernels/cpu/threads.h"
 
@@ -24,7 +24,7 @@ struct Maxima {
 };
 
 template <class Few>
-HWY_INLINE Maxima<Few> find_maxima(const Patch& patch, Few few, const Matrix& x) {
+HWY_INLINE Maxima<Few> find_maxima(const Patch& patch, Few few, const auto& x) {
     Maxima<Few> best;
     ORTRAIN_UNROLLED for (int i = 0; i < Few::vectors; ++i) {
         best.values[i] = splat(-std::numeric_limits<float>::infinity());
@@ -44,13 +44,13 @@ HWY_INLINE Maxima<Few> find_maxima(const Patch& patch, Few few, const Matrix& x)
 }
 
 template <class Few>
-HWY_INLINE void maximum(const Patch& patch, Few few, const Matrix& x, const Matrix& y) {
+HWY_INLINE void maximum(const Patch& patch, Few few, const auto& x, const auto& y) {
     const Maxima best = find_maxima(patch, few, x);
     ORTRAIN_UNROLLED for (int i = 0; i < Few::vectors; ++i) few.set(y.at(patch.target, 0), i, best.values[i]);
 }
 
 template <class Few>
-HWY_INLINE void maximum_gradient(const Patch& patch, Few few, const Matrix& x, const Matrix& dy,
+HWY_INLINE void maximum_gradient(const Patch& patch, Few few, const auto& x, const auto& dy,
                                  const Matrix& dx) {
     const Maxima best = find_maxima(patch, few, x);
     typename Few::Values gradients;
@@ -65,7 +65,7 @@ HWY_INLINE void maximum_gradient(const Patch& patch, Few few, const Matrix& x, c
 }
 
 template <class Few>
-HWY_INLINE void average(const Patch& patch, Few few, Floats taps, const Matrix& x, const Matrix& y) {
+HWY_INLINE void average(const Patch& patch, Few few, Floats taps, const auto& x, const auto& y) {
     typename Few::Values sums;
     ORTRAIN_UNROLLED for (int i = 0; i < Few::vectors; ++i) sums[i] = splat(0);
     patch.for_each_tap([&](int64_t, int64_t pixel) HWY_ATTR {
@@ -77,8 +77,7 @@ HWY_INLINE void average(const Patch& patch, Few few, Floats taps, const Matrix& 
 }
 
 template <class Few>
-HWY_INLINE void average_gradient(const Patch& patch, Few few, Floats taps, const Matrix& dy,
-                                 const Matrix& dx) {
+HWY_INLINE void average_gradient(const Patch& patch, Few few, Floats taps, const auto& dy, const Matrix& dx) {
     typename Few::Values shares;
     ORTRAIN_UNROLLED for (int i = 0; i < Few::vectors; ++i) shares[i] =
         hn::Div(few.get(dy.at(patch.target, 0), i), taps);
@@ -89,11 +88,9 @@ HWY_INLINE void average_gradient(const Patch& patch, Few few, Floats taps, const
     });
 }
 
-}  // namespace
-
-/// `y` holds dy for the gradients, which add to `dx`.
-HWY_FLATTEN void pool_windows(kernel::Pool::Pass pass, const Sliding& sliding, Range windows, const Matrix x,
-                              const Matrix y, const Matrix dx) {
+template <class T>
+HWY_NOINLINE HWY_FLATTEN void pool_typed(kernel::Pool::Pass pass, const Sliding& sliding, Range windows,
+                                         const MatrixOf<T> x, const MatrixOf<T> y, const Matrix dx) {
     const Floats taps = splat(static_cast<float>(sliding.taps));
     const auto each = [&](const auto& compute) HWY_ATTR {
         for_each_patch(sliding, windows, [&](const Patch& patch) HWY_ATTR {
@@ -110,6 +107,15 @@ HWY_FLATTEN void pool_windows(kernel::Pool::Pass pass, const Sliding& sliding, R
         each([&](const Patch& patch, auto few) HWY_ATTR { average_gradient(patch, few, taps, y, dx); });
 }
 
+}  // namespace
+
+/// `x` and `y` have one type. `y` holds dy for the gradients, which add to `dx`.
+void pool_windows(kernel::Pool::Pass pass, const Sliding& sliding, Range windows, const StoredMatrix& x,
+                  const StoredMatrix& y, const Matrix& dx) {
+    with_element_type(x.dtype,
+                      [&]<class T>(T) { pool_typed(pass, sliding, windows, x.as<T>(), y.as<T>(), dx); });
+}
+
 }  // namespace ortrain::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -122,17 +128,20 @@ namespace {
 
 using Pass = kernel::Pool::Pass;
 
+bool is_gradient(Pass pass) { return pass == Pass::MaxGradient || pass == Pass::AverageGradient; }
+
 /// Threads take whole images, or slices of their channels where images are too few. Windows that overlap then
 /// never meet in two threads.
 class PoolKernel final : public PreparedKernel {
 public:
     PoolKernel(const Kernel& kernel, int threads)
         : pass_(std::get<kernel::Pool>(kernel.kind).pass),
+          dtype_(kernel.inputs[0].dtype),
           images_(kernel.outputs[0].shape[0]),
           channels_(kernel.outputs[0].shape[1]) {
         ensure(pass_ != Pass::MaxIndex, "a pool's indices have no vector loop");
-        const View& x = is_gradient() ? kernel.outputs[0] : kernel.inputs[0];
-        const View& y = is_gradient() ? kernel.inputs.back() : kernel.outputs[0];
+        const View& x = is_gradient(pass_) ? kernel.outputs[0] : kernel.inputs[0];
+        const View& y = is_gradient(pass_) ? kernel.inputs.back() : kernel.outputs[0];
         sliding_ = Sliding::forward(std::get<kernel::Pool>(kernel.kind).window, x, y);
         const double work = 2.0 * y.size() * sliding_.taps;
         slices_ = std::min(Team::shares_of_each(threads, images_, work), divide_up(channels_, line_floats));
@@ -151,28 +160,28 @@ public:
     }
 
 private:
-    bool is_gradient() const { return pass_ == Pass::MaxGradient || pass_ == Pass::AverageGradient; }
-
     void run_slice(const Operands& operands, int64_t image, Range channels) const {
-        const auto slice = [&](const std::byte* address) {
-            return Matrix{as_floats(address) + channels.begin, 0, channels.size(), channels_};
+        const auto slice = [&](const std::byte* address, DType dtype) {
+            return StoredMatrix{const_cast<std::byte*>(address), dtype, {0, channels_}, {channels_, 1}}.block(
+                {}, channels);
         };
-        const Matrix x = slice(operands.inputs[0]);
-        const Matrix result = slice(operands.outputs[0]);
+        const StoredMatrix x = slice(operands.inputs[0], dtype_);
         const Range windows{image * sliding_.target_pixels, (image + 1) * sliding_.target_pixels};
         const auto pool = HWY_DYNAMIC_POINTER(pool_windows);
-        if (!is_gradient()) {
-            pool(pass_, sliding_, windows, x, result, {});
+        if (!is_gradient(pass_)) {
+            pool(pass_, sliding_, windows, x, slice(operands.outputs[0], dtype_), {});
             return;
         }
+        const Matrix dx = slice(operands.outputs[0], DType::F32).plain();
         // Each part of dx is cleared just before it is added to, so that it passes through the cache once.
         for (Range few = windows.first(64); !few.empty(); few = windows.after(few)) {
-            clear(result.band({sliding_.frontier(few.begin), sliding_.frontier(few.end)}));
-            pool(pass_, sliding_, few, x, slice(operands.inputs.back()), result);
+            clear(dx.band({sliding_.frontier(few.begin), sliding_.frontier(few.end)}));
+            pool(pass_, sliding_, few, x, slice(operands.inputs.back(), dtype_), dx);
         }
     }
 
     Pass pass_;
+    DType dtype_;  ///< of all operands but dx
     int64_t images_;
     int64_t channels_;
     int64_t slices_ = 1;
@@ -181,6 +190,16 @@ private:
 };
 
 }  // namespace
+
+/// A gradient is a sum over windows, so it is written in float32.
+Bf16Operands bf16_operands_of_pool(const Kernel& kernel) {
+    const bool sums = is_gradient(std::get<kernel::Pool>(kernel.kind).pass);
+    const View& y = sums ? kernel.inputs.back() : kernel.outputs[0];
+    if (kernel.inputs[0].dtype != DType::BF16 || y.dtype != DType::BF16) return {};
+    Bf16Operands takes{true, true, true};
+    takes[kernel.inputs.size()] = !sums;
+    return takes;
+}
 
 std::unique_ptr<PreparedKernel> prepare_pool(const Kernel& kernel, int threads) {
     return std::make_unique<PoolKernel>(kernel, threads);

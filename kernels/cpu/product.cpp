@@ -7,112 +7,33 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/product.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/cpu/vectors-inl.h"
+#include "kernels/cpu/register_tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace ortrain::cpu::HWY_NAMESPACE {
 namespace {
 
-/// The sums that stay in registers: a strip by two panels with AVX-512, and half a strip by one with AVX2.
-constexpr int tile_rows = lanes == 16 ? strip_rows : 6;
-constexpr int tile_vectors = 2;
-
-/// The steps along the shared axis from one prefetch to the next.
-constexpr int64_t unrolling = 4;
-
-HWY_INLINE void add_product(Floats& sum, Floats a, Floats b) {
+struct Fma {
+    static HWY_INLINE void add(Floats& sum, Floats a, Floats b) {
 #if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
-    // Left to choose among the instruction's forms, GCC moves the sums from register to register.
-    asm("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+        // Left to choose among the instruction's forms, GCC moves the sums from register to register.
+        asm("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
 #else
-    sum = hn::MulAdd(a, b, sum);
+        sum = hn::MulAdd(a, b, sum);
 #endif
-}
-
-/// SSE2, where speed is lost anyway, emulates pairs. So all but the one instruction is tested on any x86.
-constexpr bool may_have_pairs = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_SSE2;
-
-constexpr hn::Repartition<hwy::bfloat16_t, FloatTag> halves;
-
-[[maybe_unused]] HWY_INLINE void add_pair_products(Floats& sum, Floats a, Floats b) {
-#if HWY_TARGET == HWY_AVX3
-    asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
-#else
-    sum = hn::Add(sum, hn::WidenMulPairwiseAdd(floats, hn::BitCast(halves, a), hn::BitCast(halves, b)));
-#endif
-}
-
-/// How a kind of product reads its factors.
-struct Form {
-    bool a_by_rows;
-    bool paired;
+    }
 };
 
-/// The sums of one tile of the product.
-template <int rows, int vectors, Form form>
-class Sums {
-public:
-    HWY_INLINE Sums(const float* a, int64_t a_stride, const float* b, int64_t b_stride)
-        : step_(a_stride * sizeof(float)), three_steps_(3 * step_), b_(b), b_stride_(b_stride) {
-        ORTRAIN_UNROLLED for (int i = 0; i < bases; ++i) a_[i] = a + 4 * i * a_stride;
-        ORTRAIN_UNROLLED for (int i = 0; i < rows * vectors; ++i) sums_[i] = splat(0);
-    }
-
-    /// Takes in the next columns of `a` and rows of `b`.
-    template <int steps>
-    HWY_INLINE void advance() {
-        ORTRAIN_UNROLLED for (int k = 0; k < steps; ++k) {
-            std::array<Floats, vectors> b;
-            ORTRAIN_UNROLLED for (int j = 0; j < vectors; ++j) {
-                const float* from = b_ + k * panel_columns + j * (lanes == panel_columns ? b_stride_ : lanes);
-                b[j] = load(from);
-                if (j * lanes % line_floats == 0) __builtin_prefetch(from + 8 * panel_columns);
-            }
-            ORTRAIN_UNROLLED for (int i = 0; i < rows; ++i) {
-                const Floats a = splat(form.a_by_rows ? line(a_[i / 4], i % 4)[k] : line(a_[0], k)[i]);
-                ORTRAIN_UNROLLED for (int j = 0; j < vectors; ++j) {
-                    (form.paired ? add_pair_products : add_product)(sums_[i * vectors + j], a, b[j]);
-                }
-            }
-        }
-        b_ += steps * panel_columns;
-        ORTRAIN_UNROLLED for (int i = 0; i < bases; ++i) {
-            a_[i] = form.a_by_rows ? a_[i] + steps : line(a_[i], steps);
-            // Unless these seem to change, the compiler keeps every address apart and runs out of registers.
-            asm("" : "+r"(a_[i]), "+r"(step_), "+r"(three_steps_));
-        }
-    }
-
-    /// All but the last vector of each row are whole.
-    template <bool adds>
-    HWY_INLINE void write(const float* addend, int64_t addend_stride, float* c, int64_t c_stride,
-                          int64_t last_lanes) const {
-        ORTRAIN_UNROLLED for (int i = 0; i < rows; ++i) {
-            ORTRAIN_UNROLLED for (int j = 0; j < vectors; ++j) {
-                const int64_t count = j + 1 < vectors ? lanes : last_lanes;
-                Floats sum = sums_[i * vectors + j];
-                if constexpr (adds) sum = hn::Add(sum, load(addend + i * addend_stride + j * lanes, count));
-                store(sum, c + i * c_stride + j * lanes, count);
-            }
-        }
-    }
-
-private:
-    static constexpr int bases = form.a_by_rows ? (rows + 3) / 4 : 1;
-
-    /// A few rows or columns on, in a way that x86 can address without arithmetic.
-    HWY_INLINE const float* line(const float* base, int steps) const {
-        return as_floats(reinterpret_cast<const std::byte*>(base) +
-                         (steps == 3 ? three_steps_ : steps * step_));
-    }
-
-    std::array<Floats, rows * vectors> sums_;
-    std::array<const float*, bases> a_;
-    int64_t step_;  ///< in bytes
-    int64_t three_steps_;
-    const float* b_;
-    int64_t b_stride_;  ///< from one panel to the next
-};
+/// All but the last vector of each row are whole.
+template <int vectors, bool adds>
+HWY_INLINE void write_tile(auto& sums, const float* addend, int64_t addend_stride, float* c, int64_t c_stride,
+                           int64_t last_lanes) {
+    sums.for_each([&](Floats sum, int i, int j) HWY_ATTR {
+        const int64_t count = j + 1 < vectors ? lanes : last_lanes;
+        if constexpr (adds) sum = hn::Add(sum, load(addend + i * addend_stride + j * lanes, count));
+        store(sum, c + i * c_stride + j * lanes, count);
+    });
+}
 
 /// What the tiles of a strip have in common.
 struct Strip {
@@ -124,11 +45,11 @@ struct Strip {
     int64_t lines_at_a_time;
 };
 
-template <int rows, int vectors, Form form, bool whole = false>
+template <int rows, int vectors, bool a_by_rows, bool whole = false>
 HWY_INLINE void multiply_tile(Strip& strip, int64_t row, int64_t column) {
     const Matrix& a = strip.a;
-    Sums<rows, vectors, form> sums(a.at(row, 0), form.a_by_rows ? a.row_stride : a.column_stride,
-                                   strip.b.at(0, column), strip.b.rows * panel_columns);
+    Sums<rows, vectors, Fma, a_by_rows> sums(a.at(row, 0), a_by_rows ? a.row_stride : a.column_stride,
+                                             strip.b.at(0, column), strip.b.rows * panel_columns);
     Lookahead::Cursor ahead = strip.ahead;
     int64_t left = a.columns;
     for (; left >= unrolling; left -= unrolling) {
@@ -142,80 +63,53 @@ HWY_INLINE void multiply_tile(Strip& strip, int64_t row, int64_t column) {
     const Matrix& addend = strip.addend;
     const auto write = [&](int64_t last_lanes) HWY_ATTR {
         if (addend.data == nullptr)
-            return sums.template write<false>(nullptr, 0, c.at(row, column), c.row_stride, last_lanes);
-        sums.template write<true>(addend.at(row, column), addend.row_stride, c.at(row, column), c.row_stride,
-                                  last_lanes);
+            return write_tile<vectors, false>(sums, nullptr, 0, c.at(row, column), c.row_stride, last_lanes);
+        write_tile<vectors, true>(sums, addend.at(row, column), addend.row_stride, c.at(row, column),
+                                  c.row_stride, last_lanes);
     };
     const int64_t left_lanes = c.columns - column - (vectors - 1) * lanes;
     whole || left_lanes >= lanes ? write(lanes) : write(left_lanes);
 }
 
-template <int rows, int vectors, Form form>
+template <int rows, int vectors, bool a_by_rows>
 HWY_NOINLINE HWY_FLATTEN void multiply_edge_tile(Strip& strip, int64_t row, int64_t column) {
-    multiply_tile<rows, vectors, form>(strip, row, column);
+    multiply_tile<rows, vectors, a_by_rows>(strip, row, column);
 }
 
 /// All the whole tiles of a whole strip. Shallow ones would spend a fifth of their time in being called. They
 /// go along the rows, which keeps those of `a` in the first-level cache.
-template <Form form>
+template <bool a_by_rows>
 HWY_NOINLINE HWY_FLATTEN int64_t multiply_whole_tiles(Strip& given) {
     constexpr int64_t width = tile_vectors * lanes;
     Strip strip = given;
     const int64_t column = strip.c.columns / width * width;
     for (int64_t row = 0; row < strip_rows; row += tile_rows) {
         for (int64_t first = 0; first < column; first += width)
-            multiply_tile<tile_rows, tile_vectors, form, true>(strip, row, first);
+            multiply_tile<tile_rows, tile_vectors, a_by_rows, true>(strip, row, first);
     }
     given.ahead = strip.ahead;
     return column;
 }
 
 /// With the highest tiles that fit, and then lower ones.
-template <int vectors, Form form, int... heights>
+template <int vectors, bool a_by_rows, int... heights>
 void multiply_tiles(Strip& strip, int64_t column) {
     int64_t row = 0;
     const auto take = [&](int rows, auto tile) {
         for (; row + rows <= strip.c.rows; row += rows) tile(strip, row, column);
     };
-    (take(heights, multiply_edge_tile<heights, vectors, form>), ...);
+    (take(heights, multiply_edge_tile<heights, vectors, a_by_rows>), ...);
 }
 
-template <Form form>
+template <bool a_by_rows>
 void multiply_strip(Strip& strip) {
     constexpr int third = tile_rows / 3;
-    int64_t column = strip.c.rows == strip_rows ? multiply_whole_tiles<form>(strip) : 0;
+    int64_t column = strip.c.rows == strip_rows ? multiply_whole_tiles<a_by_rows>(strip) : 0;
     for (; column + (tile_vectors - 1) * lanes < strip.c.columns; column += tile_vectors * lanes) {
-        multiply_tiles<tile_vectors, form, tile_rows, 2 * third, third, 1>(strip, column);
+        multiply_tiles<tile_vectors, a_by_rows, tile_rows, 2 * third, third, 1>(strip, column);
     }
     for (; column < strip.c.columns; column += lanes)
-        multiply_tiles<1, form, tile_rows, 2 * third, third, 1>(strip, column);
-}
-
-void multiply_in_its_form(Strip& strip) {
-    const bool by_rows = strip.a.lies_by_rows();
-    if constexpr (may_have_pairs) {
-        if (strip.b.paired)
-            return (by_rows ? multiply_strip<{true, true}> : multiply_strip<{false, true}>)(strip);
-    }
-    (by_rows ? multiply_strip<{true, false}> : multiply_strip<{false, false}>)(strip);
-}
-
-/// The lookahead for one strip of a product: the next strip, and its share of what the caller needs next.
-void plan_lookahead(Lookahead& ahead, const Matrix& a, const Matrix& c, Range strip,
-                    const Prefetch& prefetch) {
-    const Range following = Range{0, c.rows}.after(strip);
-    // By columns, a strip begins in the cache lines where the previous one ended.
-    if (prefetch.a && !following.empty())
-        ahead.add(a.band(a.lies_by_rows() ? following : Range{following.end - 1, following.end}));
-    if (prefetch.c) ahead.add(c.band(following));
-    for (const Matrix& next : prefetch.next) {
-        if (next.rows == 0) continue;
-        const Matrix lines = next.lies_by_rows() ? next : next.transposed();
-        // In floats, because dividing integers would take a tenth of a small product's time.
-        const float per_row = static_cast<float>(lines.rows) / c.rows;
-        ahead.add(
-            lines.band({__builtin_lrintf(strip.begin * per_row), __builtin_lrintf(strip.end * per_row)}));
-    }
+        multiply_tiles<1, a_by_rows, tile_rows, 2 * third, third, 1>(strip, column);
 }
 
 void pack_rows(const Matrix matrix, const Panels panels) {
@@ -247,15 +141,6 @@ void pack_columns(const Matrix matrix, const Panels panels) {
     }
 }
 
-/// Both rounded to bfloat16, with `even` in the lower half of each lane.
-HWY_INLINE auto interleaved_halves(Floats even, Floats odd) {
-    const hn::RebindToUnsigned<FloatTag> words;
-    const auto rounded = [&](Floats x) HWY_ATTR {
-        return hn::BitCast(words, hn::PromoteTo(floats, hn::DemoteTo(hn::Half<decltype(halves)>(), x)));
-    };
-    return hn::Or(hn::ShiftRight<16>(rounded(even)), rounded(odd));
-}
-
 }  // namespace
 
 void pack_panels(const Matrix& matrix, const Panels& panels) {
@@ -269,7 +154,7 @@ void multiply_strips(const Matrix& a, const Panels& b, const Matrix& addend, con
     const Range rows{0, c.rows};
     for (Range these = rows.first(strip_rows); !these.empty(); these = rows.after(these)) {
         Lookahead ahead;
-        plan_lookahead(ahead, a, c, these, prefetch);
+        ahead.add_for_strip(a, c, these, prefetch);
         Strip strip{a.band(these),
                     b,
                     addend.data ? addend.band(these) : addend,
@@ -277,7 +162,7 @@ void multiply_strips(const Matrix& a, const Panels& b, const Matrix& addend, con
                     ahead.start(),
                     static_cast<int64_t>(ahead.lines() * per_turn + 0.99F)};
 
-        multiply_in_its_form(strip);
+        (a.lies_by_rows() ? multiply_strip<true> : multiply_strip<false>)(strip);
     }
 }
 
@@ -298,34 +183,6 @@ void turn_squares(const Matrix from, const Matrix to) {
 
 int rows_read_together() { return tile_rows; }
 
-bool has_pairs() {
-#if HWY_TARGET == HWY_AVX3
-    return __builtin_cpu_supports("avx512bf16");
-#else
-    return may_have_pairs;
-#endif
-}
-
-void pair_neighbours(const Matrix from, const Matrix to) {
-    const auto write = [](auto pairs, float* place, int64_t count)
-                           HWY_ATTR { store(hn::BitCast(floats, pairs), place, count); };
-    for (int64_t i = 0; from.lies_by_rows() && i < to.rows; ++i) {
-        for (int64_t j = 0; j < to.columns; j += lanes) {
-            const int64_t left = from.columns - 2 * j;
-            const Floats upper = left > lanes ? load(from.at(i, 2 * j + lanes), left - lanes) : splat(0);
-            write(hn::OrderedDemote2To(halves, load(from.at(i, 2 * j), left), upper), to.at(i, j),
-                  to.columns - j);
-        }
-    }
-    for (int64_t j = 0; !from.lies_by_rows() && j < to.columns; ++j) {
-        for (int64_t i = 0; i < to.rows; i += lanes) {
-            const int64_t left = to.rows - i;
-            const Floats odd = 2 * j + 1 < from.columns ? load(from.at(i, 2 * j + 1), left) : splat(0);
-            write(interleaved_halves(load(from.at(i, 2 * j), left), odd), to.at(i, j), left);
-        }
-    }
-}
-
 }  // namespace ortrain::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -335,15 +192,9 @@ namespace ortrain::cpu {
 HWY_EXPORT(pack_panels);
 HWY_EXPORT(multiply_strips);
 HWY_EXPORT(rows_read_together);
-HWY_EXPORT(has_pairs);
 HWY_EXPORT(turn_squares);
-HWY_EXPORT(pair_neighbours);
 
-Panels pack(const Matrix& matrix, float* room) {
-    const Panels panels{room, matrix.rows, matrix.columns};
-    HWY_DYNAMIC_DISPATCH(pack_panels)(matrix, panels);
-    return panels;
-}
+void pack(const Matrix& matrix, const Panels& into) { HWY_DYNAMIC_DISPATCH(pack_panels)(matrix, into); }
 
 void multiply(const Matrix& a, const Panels& b, const Matrix& addend, const Matrix& c,
               const Prefetch& prefetch) {
@@ -360,17 +211,6 @@ bool crowds_the_cache(int64_t row_stride) {
     constexpr int ways = 8;
     return row_stride > 0 && row_stride % page_floats == 0 &&
            HWY_DYNAMIC_DISPATCH(rows_read_together)() > ways;
-}
-
-bool multiplies_pairs() { return HWY_DYNAMIC_DISPATCH(has_pairs)(); }
-
-Matrix pair_columns(const Matrix& matrix, float* room) {
-    const int64_t columns = divide_up(matrix.columns, 2);
-    const Matrix pairs = matrix.lies_by_rows()
-                             ? Matrix{room, matrix.rows, columns, odd_stride(columns)}
-                             : Matrix{room, columns, matrix.rows, odd_stride(matrix.rows)}.transposed();
-    HWY_DYNAMIC_DISPATCH(pair_neighbours)(matrix, pairs);
-    return pairs;
 }
 
 }  // namespace ortrain::cpu

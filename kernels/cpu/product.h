@@ -4,7 +4,7 @@
 
 #include "kernels/cpu/matrix.h"
 
-/// One thread's product of two blocks of matrices. MatMul and the convolutions are loops round it.
+/// One thread's product of two blocks of float32 matrices: the float32 engine of engine.h.
 namespace ortrain::cpu {
 
 /// A product is computed in strips of rows, and those in tiles whose sums fill the vector registers. These
@@ -25,8 +25,10 @@ struct Panels {
     int64_t rows = 0;
     int64_t columns = 0;
 
-    /// Whether each element of both factors is two bfloat16, which are neighbours along the shared axis.
-    bool paired = false;
+    /// The 16-bit engines multiply their sums by the factor, and the int16 engines by each column's scale
+    /// too.
+    float* scales = nullptr;
+    float factor = 1;
 
     static int64_t floats_for(int64_t rows, int64_t columns) {
         return rows * divide_up(columns, panel_columns) * panel_columns;
@@ -36,10 +38,17 @@ struct Panels {
         const int64_t within = column & (panel_columns - 1);
         return data + (column - within) * rows + row * panel_columns + within;
     }
+
+    /// The columns begin at a multiple of `panel_columns`.
+    Panels some_columns(Range some) const {
+        return {at(0, some.begin), rows, some.size(), scales ? scales + some.begin : nullptr, factor};
+    }
+
+    Panels from_row(int64_t row) const { return {at(row, 0), rows, columns, scales, factor}; }
 };
 
 /// The matrix lies by rows or by columns.
-Panels pack(const Matrix& matrix, float* room);
+void pack(const Matrix& matrix, const Panels& into);
 
 /// What a product draws into the cache while it computes.
 struct Prefetch {
@@ -64,11 +73,5 @@ void turn(const Matrix& by_columns, const Matrix& by_rows);
 
 /// Whether a left factor with this row stride is much slower than a copy of it would be.
 bool crowds_the_cache(int64_t row_stride);
-
-/// Whether this processor takes paired factors, which it multiplies up to twice as fast as floats.
-bool multiplies_pairs();
-
-/// Rounds a left factor to bfloat16, and pairs its columns. The result lies the same way.
-Matrix pair_columns(const Matrix& matrix, float* room);
 
 }  // namespace ortrain::cpu

@@ -76,18 +76,19 @@ struct Channels {
     int64_t first;
     int64_t left;
 
-    HWY_INLINE Floats get(const float* pixel, int i) const {
+    HWY_INLINE Floats get(const auto* pixel, int i) const {
         return load(pixel + first + i * lanes, whole ? lanes : left);
     }
 
-    HWY_INLINE void set(float* pixel, int i, Floats x) const {
+    HWY_INLINE void set(auto* pixel, int i, Floats x) const {
         store(x, pixel + first + i * lanes, whole ? lanes : left);
     }
 
     /// Asks for the same place a page further on, where the processor's own prefetcher does not go.
-    HWY_INLINE void prefetch_beyond(const float* pixel) const {
-        ORTRAIN_UNROLLED for (int i = 0; i < vectors * lanes; i += 16) {
-            __builtin_prefetch(pixel + first + i + 1024, 0, 2);
+    template <class T>
+    HWY_INLINE void prefetch_beyond(const T* pixel) const {
+        ORTRAIN_UNROLLED for (size_t i = 0; i < vectors * lanes * sizeof(T); i += 64) {
+            __builtin_prefetch(reinterpret_cast<const std::byte*>(pixel + first) + i + 4096, 0, 2);
         }
     }
 };

@@ -8,7 +8,7 @@ namespace {
 /// Visits (the stored tile, the copy's tile, their rows) until the whole of both is covered.
 template <class Visit>
 void for_each_tile(const StoredMatrix& stored, const Matrix& copy, const Visit& visit) {
-    const int64_t bytes = size_of(stored.dtype);
+    const int64_t bytes = stored.element_bytes();
     const auto visit_rows = [&](int64_t stored_row, int64_t row, int64_t count) {
         const int64_t step = stored.rows.stride * bytes;
         visit(Tile{stored.data + stored_row * step, step, stored.columns.stride * bytes},
@@ -23,9 +23,7 @@ void for_each_tile(const StoredMatrix& stored, const Matrix& copy, const Visit& 
     }
 }
 
-bool lies_by_rows(const StoredMatrix& matrix) {
-    return matrix.rows.picks || (matrix.columns.stride == 1 && !matrix.columns.picks);
-}
+bool lies_by_rows(const StoredMatrix& matrix) { return matrix.rows.picks || matrix.columns.is_contiguous(); }
 
 }  // namespace
 
@@ -35,20 +33,6 @@ StoredMatrix StoredMatrix::of(const View& view) {
             view.dtype,
             {view.shape[last - 1], view.strides[last - 1]},
             {view.shape[last], view.shape[last] == 1 ? 1 : view.strides[last]}};
-}
-
-StoredMatrix StoredMatrix::block(Range some_rows, Range some_columns) const {
-    StoredMatrix part = *this;
-    for (const auto& [axis, range] :
-         {std::pair(&part.rows, some_rows), std::pair(&part.columns, some_columns)}) {
-        axis->extent = range.size();
-        if (axis->picks) {
-            axis->picks += range.begin;
-        } else if (data) {
-            part.data += range.begin * axis->stride * size_of(dtype);
-        }
-    }
-    return part;
 }
 
 Matrix StoredMatrix::footprint() const {

@@ -11,6 +11,8 @@
 #include <array>
 #include <cstdint>
 
+#include "base/dtype.h"
+
 /// Arrays of vectors stay in registers only if every loop over them is unrolled.
 #define ORTRAIN_UNROLLED _Pragma("GCC unroll 64")
 
@@ -37,6 +39,46 @@ HWY_INLINE Floats load(const float* from, int64_t count) {
 
 HWY_INLINE void store(Floats x, float* to, int64_t count) {
     count >= lanes ? store(x, to) : hn::StoreN(x, floats, to, count);
+}
+
+// The same for bfloat16 in memory, which is widened as it is loaded and rounded as it is stored.
+
+using Bf16 = hwy::bfloat16_t;
+
+/// Calls `visit` with a float, or with a Bf16 for that type.
+HWY_INLINE void with_element_type(DType dtype, const auto& visit) {
+    dtype == DType::BF16 ? visit(Bf16{}) : visit(float{});
+}
+
+/// Only AVX-512 masks 16-bit lanes. Elsewhere a partial vector takes too much code to inline.
+template <class Tag>
+HWY_NOINLINE hn::Vec<Tag> load_few_bits(Tag tag, const uint16_t* from, int64_t count) {
+    return hn::LoadN(tag, from, count);
+}
+
+template <class Tag>
+HWY_NOINLINE void store_few_bits(hn::Vec<Tag> bits, Tag tag, uint16_t* to, int64_t count) {
+    hn::StoreN(bits, tag, to, count);
+}
+
+template <class Tag>
+HWY_INLINE hn::Vec<Tag> load_bits(Tag tag, const Bf16* from, int64_t count) {
+    const auto* bits = reinterpret_cast<const uint16_t*>(from);
+    if (count >= static_cast<int64_t>(hn::MaxLanes(tag))) return hn::LoadU(tag, bits);
+    return lanes == 16 ? hn::LoadN(tag, bits, count) : load_few_bits(tag, bits, count);
+}
+
+HWY_INLINE Floats load(const Bf16* from, int64_t count = lanes) {
+    const auto bits = load_bits(hn::Rebind<uint16_t, FloatTag>(), from, count);
+    return hn::BitCast(floats, hn::ShiftLeft<16>(hn::PromoteTo(hn::RebindToUnsigned<FloatTag>(), bits)));
+}
+
+HWY_INLINE void store(Floats x, Bf16* to, int64_t count = lanes) {
+    const hn::Rebind<uint16_t, FloatTag> tag;
+    const auto bits = hn::BitCast(tag, hn::DemoteTo(hn::Rebind<Bf16, FloatTag>(), x));
+    auto* place = reinterpret_cast<uint16_t*>(to);
+    if (count >= lanes) return hn::StoreU(bits, tag, place);
+    lanes == 16 ? hn::StoreN(bits, tag, place, count) : store_few_bits(bits, tag, place, count);
 }
 
 /// Four floats from every fourth row. Loading moves them between a vector's blocks for less than shuffling

@@ -16,20 +16,27 @@ int weights_of(const Kernel& kernel) {
     return !conv ? -1 : conv->pass == kernel::Conv::Pass::WeightGradient ? 2 : 1;
 }
 
+/// A half may stand in for float32 in a Map, so this needs no Cast.
 Kernel conversion(const View& from, const View& to) {
-    return {kernel::Map{{Instruction::load(from.dtype, 0), Instruction::apply(to.dtype, ScalarOp::Cast, 0)},
-                        {{1}}},
-            {from},
-            {to}};
+    return {kernel::Map{{Instruction::load(DType::F32, 0)}, {{0}}}, {from}, {to}};
 }
 
-/// Runs a kernel of float32 on a few examples at a time, with copies of the operands that are halves.
+std::vector<View> operands_of(const Kernel& kernel) {
+    std::vector<View> views = kernel.inputs;
+    views.insert(views.end(), kernel.outputs.begin(), kernel.outputs.end());
+    return views;
+}
+
+bool needs_copy(const View& view, bool takes_bf16) {
+    return view.dtype != DType::F32 && !(takes_bf16 && view.dtype == DType::BF16);
+}
+
+/// Runs a kernel on a few examples at a time, with float32 copies of the halves that it does not take.
 class WidenedKernel final : public PreparedKernel {
 public:
-    WidenedKernel(const Kernel& kernel, int threads, Prepare prepare)
-        : inputs_(std::ssize(kernel.inputs)), weights_(weights_of(kernel)) {
-        std::vector<View> views = kernel.inputs;
-        views.insert(views.end(), kernel.outputs.begin(), kernel.outputs.end());
+    WidenedKernel(const Kernel& kernel, int threads, const Prepare& prepare, const Bf16Operands& takes)
+        : inputs_(std::ssize(kernel.inputs)), weights_(weights_of(kernel)), takes_(takes) {
+        std::vector<View> views = operands_of(kernel);
         choose_pieces(views, threads);
         for (View& view : views) view = add_operand(view, threads);
         if (sums_pieces()) total_ = take(views.back().size());
@@ -60,7 +67,7 @@ private:
         const int64_t examples = views[0].shape[0];
         int64_t bytes = 0;
         for (int i = 0; i < std::ssize(views); ++i) {
-            if (i != weights_ && views[i].dtype != DType::F32) bytes += float_bytes * views[i].size();
+            if (i != weights_ && needs_copy(views[i], takes_[i])) bytes += float_bytes * views[i].size();
         }
         pieces_ = std::clamp<int64_t>(divide_up(bytes, piece_bytes * threads), 1, examples);
         while (examples % pieces_ != 0) ++pieces_;
@@ -79,7 +86,7 @@ private:
             operand.piece_step = view.shape[0] * view.strides[0] * size_of(view.dtype);
         }
         operand.size = view.size();
-        if (view.dtype == DType::F32 && (index != weights_ || !sums_pieces())) return view;
+        if (!needs_copy(view, takes_[index]) && (index != weights_ || !sums_pieces())) return view;
 
         View copy = view;
         copy.dtype = DType::F32;
@@ -125,6 +132,7 @@ private:
 
     int inputs_;
     int weights_;
+    Bf16Operands takes_;
     int64_t pieces_ = 1;
     std::vector<Operand> operands_;
     std::unique_ptr<PreparedKernel> inner_;
@@ -138,11 +146,18 @@ private:
 
 }  // namespace
 
-std::unique_ptr<PreparedKernel> prepare_widened(const Kernel& kernel, int threads, Prepare prepare) {
-    const auto is_wide = [](const View& view) { return view.dtype == DType::F32; };
-    if (std::ranges::all_of(kernel.inputs, is_wide) && std::ranges::all_of(kernel.outputs, is_wide))
-        return prepare(kernel, threads);
-    return std::make_unique<WidenedKernel>(kernel, threads, prepare);
+std::unique_ptr<PreparedKernel> prepare_widened(const Kernel& kernel, int threads, const Prepare& prepare,
+                                                const Bf16Operands& takes) {
+    const std::vector<View> views = operands_of(kernel);
+    for (size_t i = 0; i < views.size(); ++i) {
+        if (needs_copy(views[i], takes[i]))
+            return std::make_unique<WidenedKernel>(kernel, threads, prepare, takes);
+    }
+    return prepare(kernel, threads);
+}
+
+std::unique_ptr<PreparedKernel> prepare_widened(const Kernel& kernel, int threads, const Prepare& prepare) {
+    return prepare_widened(kernel, threads, prepare, bf16_operands_of_pool(kernel));
 }
 
 }  // namespace ortrain::cpu

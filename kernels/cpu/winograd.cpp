@@ -106,10 +106,11 @@ HWY_INLINE void both_ways(const Read& read, const Write& write) {
 
 /// Visits (the tile's pixels, channel, place in the grid) for each vector of each tile. Pixels beyond the
 /// image all lie in one place that starts as zeros.
-template <int side, class Visit>
+template <int side, class T, class Visit>
 HWY_INLINE void for_each_tile(const Tiles& tiles, int64_t first, const Grid& grid, const Visit& visit) {
-    HWY_ALIGN std::array<float, winograd::most_channels> outside{};
-    std::array<float*, side * side> pixels;
+    HWY_ALIGN std::array<T, winograd::most_channels> outside{};
+    const MatrixOf<T> images = tiles.pixels.as<T>();
+    std::array<T*, side * side> pixels;
     int64_t image = first / (tiles.down * tiles.across);
     int64_t down = first / tiles.across % tiles.down;
     int64_t across = first % tiles.across;
@@ -120,7 +121,7 @@ HWY_INLINE void for_each_tile(const Tiles& tiles, int64_t first, const Grid& gri
             ORTRAIN_UNROLLED for (int j = 0; j < side; ++j) {
                 const int64_t x = tiles.left + across * winograd::tile_side + j;
                 pixels[i * side + j] = static_cast<uint64_t>(x) < width
-                                           ? tiles.pixels.at((image * tiles.height + y) * tiles.width + x, 0)
+                                           ? images.at((image * tiles.height + y) * tiles.width + x, 0)
                                            : outside.data();
             }
         }
@@ -134,13 +135,26 @@ HWY_INLINE void for_each_tile(const Tiles& tiles, int64_t first, const Grid& gri
     }
 }
 
-template <int side, Line<6> (&transform)(const Line<side>&)>
-HWY_INLINE void transform_tiles(const Tiles& tiles, int64_t first, const Grid& grid) {
-    for_each_tile<side>(tiles, first, grid, [&](const auto& pixels, int64_t channel, float* place) HWY_ATTR {
-        both_ways<side, 6, transform>([&](int i) HWY_ATTR { return load(pixels[i] + channel); },
-                                      [&](int i, Floats x)
-                                          HWY_ATTR { store(x, place + i * grid.point_stride); });
-    });
+template <int side, Line<6> (&transform)(const Line<side>&), class T>
+HWY_NOINLINE HWY_FLATTEN void transform_tiles(const Tiles tiles, int64_t first, const Grid grid) {
+    for_each_tile<side, T>(
+        tiles, first, grid, [&](const auto& pixels, int64_t channel, float* place) HWY_ATTR {
+            both_ways<side, 6, transform>([&](int i) HWY_ATTR { return load(pixels[i] + channel); },
+                                          [&](int i, Floats x)
+                                              HWY_ATTR { store(x, place + i * grid.point_stride); });
+        });
+}
+
+template <class T>
+HWY_NOINLINE HWY_FLATTEN void restore_tiles(const Grid grid, const Tiles outputs, int64_t first, bool adds) {
+    for_each_tile<4, T>(
+        outputs, first, grid, [&](const auto& pixels, int64_t channel, const float* place) HWY_ATTR {
+            both_ways<6, 4, to_outputs>([&](int i) HWY_ATTR { return load(place + i * grid.point_stride); },
+                                        [&](int i, Floats y) HWY_ATTR {
+                                            T* to = pixels[i] + channel;
+                                            store(adds ? hn::Add(load(to), y) : y, to);
+                                        });
+        });
 }
 
 /// Where a window fills a vector, most of its taps move in one transposition, at a tenth of a gather's cost.
@@ -164,23 +178,19 @@ HWY_INLINE void for_each_filter(const Filters& filters, const Grid& grid, const 
 
 }  // namespace
 
-HWY_FLATTEN void inputs_to_grid(const Tiles inputs, int64_t first, const Grid grid) {
-    transform_tiles<6, from_inputs>(inputs, first, grid);
+void inputs_to_grid(const Tiles& inputs, int64_t first, const Grid& grid) {
+    with_element_type(inputs.pixels.dtype,
+                      [&]<class T>(T) { transform_tiles<6, from_inputs, T>(inputs, first, grid); });
 }
 
-HWY_FLATTEN void outputs_to_grid(const Tiles outputs, int64_t first, const Grid grid) {
-    transform_tiles<4, from_outputs>(outputs, first, grid);
+void outputs_to_grid(const Tiles& outputs, int64_t first, const Grid& grid) {
+    with_element_type(outputs.pixels.dtype,
+                      [&]<class T>(T) { transform_tiles<4, from_outputs, T>(outputs, first, grid); });
 }
 
-HWY_FLATTEN void grid_to_outputs(const Grid grid, const Tiles outputs, int64_t first, bool adds) {
-    for_each_tile<4>(
-        outputs, first, grid, [&](const auto& pixels, int64_t channel, const float* place) HWY_ATTR {
-            both_ways<6, 4, to_outputs>([&](int i) HWY_ATTR { return load(place + i * grid.point_stride); },
-                                        [&](int i, Floats y) HWY_ATTR {
-                                            float* to = pixels[i] + channel;
-                                            store(adds ? hn::Add(load(to), y) : y, to);
-                                        });
-        });
+void grid_to_outputs(const Grid& grid, const Tiles& outputs, int64_t first, bool adds) {
+    with_element_type(outputs.pixels.dtype,
+                      [&]<class T>(T) { restore_tiles<T>(grid, outputs, first, adds); });
 }
 
 HWY_FLATTEN void filters_to_grid(const Filters filters, const Grid grid) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kernels/cpu/product.h"
+#include "kernels/cpu/stored_matrix.h"
 
 /// The transforms of Winograd's F(4 x 4, 3 x 3), as in Lavin and Gray, "Fast algorithms for convolutional
 /// neural networks" (2016). They turn the 144 products that a tile of 4 x 4 outputs takes for each pair of
@@ -15,7 +16,7 @@ constexpr int64_t most_channels = 128;
 
 /// A batch of images, cut into tiles that are numbered in row-major order through all of them.
 struct Tiles {
-    Matrix pixels;  ///< a row for each
+    StoredMatrix pixels;  ///< a row for each, in float32 or bfloat16
     int64_t height = 0;
     int64_t width = 0;
 

@@ -1,0 +1,244 @@
+// Compiled once for each of Highway's targets.
+#if defined(ORTRAIN_ENGINE_PACK_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef ORTRAIN_ENGINE_PACK_INL_H
+#undef ORTRAIN_ENGINE_PACK_INL_H
+#else
+#define ORTRAIN_ENGINE_PACK_INL_H
+#endif
+
+#include <cmath>
+
+#include "kernels/cpu/engine.h"
+#include "kernels/cpu/vectors-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+/// Packing for the 16-bit engines, from float32 or bfloat16 in one step. A line is a row of A or a column of
+/// B. Words are made in squares of `lanes` lines, which are transposed if the source lies the other way.
+namespace ortrain::cpu::HWY_NAMESPACE {
+
+constexpr hn::RebindToUnsigned<FloatTag> words;
+constexpr hn::Repartition<uint16_t, FloatTag> shorts;
+
+/// Words of the lower halves of each lane, with `even` in the lower half.
+HWY_INLINE Floats interleave(hn::Vec<decltype(words)> even, hn::Vec<decltype(words)> odd) {
+    return hn::BitCast(floats,
+                       hn::OddEven(hn::BitCast(shorts, hn::ShiftLeft<16>(odd)), hn::BitCast(shorts, even)));
+}
+
+/// The two formats make a vector of words from `2 * lanes` neighbours along K, or from two neighbouring rows
+/// of `lanes` lines. Elements past the counts are zero.
+struct Bf16Format {
+    static constexpr bool is_scaled = false;
+
+    /// Rounds two vectors to one, in order. Every engine of this format on AVX-512 has the instruction.
+    static HWY_INLINE Floats round(Floats lower, Floats upper) {
+#if HWY_TARGET == HWY_AVX3
+        asm("vcvtne2ps2bf16 %0, %1, %0" : "+v"(lower.raw) : "v"(upper.raw));
+        return lower;
+#else
+        return hn::BitCast(floats, hn::OrderedDemote2To(hn::Repartition<Bf16, FloatTag>(), lower, upper));
+#endif
+    }
+
+    static HWY_INLINE Floats along(const float* from, int64_t count, Floats /*scale*/) {
+        return round(load(from, count), count > lanes ? load(from + lanes, count - lanes) : splat(0));
+    }
+
+    static HWY_INLINE Floats along(const Bf16* from, int64_t count, Floats /*scale*/) {
+        return hn::BitCast(floats, load_bits(shorts, from, count));
+    }
+
+    static HWY_INLINE Floats across(Floats even, Floats odd, Floats /*scales*/, const float* /*type*/) {
+        const auto both = hn::BitCast(shorts, round(even, odd));
+        return interleave(hn::PromoteLowerTo(words, both), hn::PromoteUpperTo(words, both));
+    }
+
+    static HWY_INLINE Floats across(Floats even, Floats odd, Floats /*scales*/, const Bf16* /*type*/) {
+        return hn::Or(hn::BitCast(floats, hn::ShiftRight<16>(hn::BitCast(words, even))), odd);
+    }
+};
+
+/// Each line is scaled by a power of two, which is exact, to an L2 norm whose square fits an int32. By
+/// Cauchy-Schwarz, no sum of products can then overflow.
+struct Int16Format {
+    static constexpr bool is_scaled = true;
+
+    static HWY_INLINE auto round(Floats x, Floats scale) {
+#if HWY_ARCH_X86
+        return hn::NearestIntInRange(ints, hn::Mul(x, scale));
+#else
+        return hn::NearestInt(hn::Mul(x, scale));
+#endif
+    }
+
+    template <class T>
+    static HWY_INLINE Floats along(const T* from, int64_t count, Floats scale) {
+        const Floats upper = count > lanes ? load(from + lanes, count - lanes) : splat(0);
+        return hn::BitCast(floats,
+                           hn::OrderedDemote2To(hn::Repartition<int16_t, FloatTag>(),
+                                                round(load(from, count), scale), round(upper, scale)));
+    }
+
+    static HWY_INLINE Floats across(Floats even, Floats odd, Floats scales, const void* /*type*/) {
+        return interleave(hn::BitCast(words, round(even, scales)), hn::BitCast(words, round(odd, scales)));
+    }
+};
+
+/// What the scales of some lines are found from.
+struct Magnitudes {
+    Floats largest;
+    Floats squares;
+
+    HWY_INLINE void take(Floats x) {
+        largest = hn::Max(largest, hn::Abs(x));
+        squares = hn::MulAdd(x, x, squares);
+    }
+
+    /// What to multiply each line's integers by. It is NaN for a line that is not finite.
+    HWY_INLINE Floats unit(int64_t depth) const {
+        constexpr float most_norm = 46000;  // leaves room for rounding below the root of 2^31
+        // Squares of extreme numbers overflow or vanish, so a bound stands in for their norm.
+        const auto is_ordinary = hn::And(hn::Gt(largest, splat(0x1p-50F)), hn::Lt(largest, splat(0x1p50F)));
+        const Floats by_norm =
+            hn::IfThenElse(is_ordinary, hn::Mul(hn::Sqrt(squares), splat(1 / most_norm)),
+                           hn::Mul(largest, splat(std::sqrt(static_cast<float>(depth)) / most_norm)));
+        const Floats least =
+            hn::Max(hn::Max(by_norm, hn::Mul(largest, splat(1.0F / 32767))), splat(0x1p-126F));
+        const Floats exponent = splat(INFINITY);
+        return hn::IfThenElse(hn::Or(hn::IsNaN(squares), hn::IsInf(largest)), splat(NAN),
+                              hn::And(hn::Add(least, least), exponent));
+    }
+};
+
+/// Where words go: into strips, or else into panels.
+struct Packed {
+    const Strips* strips = nullptr;
+    const Panels* panels = nullptr;
+
+    float* at(int64_t line, int64_t word) const {
+        return strips ? strips->words.at(line, word) : panels->at(word, line);
+    }
+    int64_t stride() const { return strips ? strips->words.row_stride : panel_columns; }
+    int64_t words() const { return strips ? strips->words.columns : panels->rows; }
+    float* scales() const { return strips ? strips->scales : panels->scales; }
+};
+
+/// Stores `vector(i)` for each row of a square, or for each column if it `transposes`.
+HWY_INLINE void store_square(bool transposes, float* to, int64_t stride, const auto& vector) {
+    HWY_ALIGN std::array<float, lanes * lanes> square;
+    float* row = transposes ? square.data() : to;
+    const int64_t step = transposes ? lanes : stride;
+    for (int64_t i = 0; i < lanes; ++i, row += step) store(vector(i), row);
+    if (transposes) transpose_square(square.data(), lanes, to, stride);
+}
+
+/// Finds the units of `lanes` lines that are contiguous.
+template <class T>
+HWY_INLINE void measure_along(const std::array<const T*, lanes>& lines, int64_t depth, float* units) {
+    HWY_ALIGN std::array<float, lanes> largest;
+    HWY_ALIGN std::array<float, lanes> squares;
+    for (int64_t i = 0; i < lanes; i += 4) {
+        std::array<Magnitudes, 4> four;
+        ORTRAIN_UNROLLED for (Magnitudes& one : four) one = {splat(0), splat(0)};
+        for (int64_t k = 0; k < depth; k += lanes) {
+            ORTRAIN_UNROLLED for (int j = 0; j < 4; ++j) four[j].take(load(lines[i + j] + k, depth - k));
+        }
+        ORTRAIN_UNROLLED for (int j = 0; j < 4; ++j) {
+            largest[i + j] = hn::ReduceMax(floats, four[j].largest);
+            squares[i + j] = hn::ReduceSum(floats, four[j].squares);
+        }
+    }
+    store(Magnitudes{load(largest.data()), load(squares.data())}.unit(depth), units);
+}
+
+/// `source` has a row for each line. The last line stands in for those that would fill its square.
+template <class Format, class T>
+HWY_NOINLINE HWY_FLATTEN void pack_along(const StoredMatrix& source, const Packed to) {
+    const int64_t depth = source.columns.extent;
+    for (int64_t first = 0; first < source.rows.extent; first += lanes) {
+        std::array<const T*, lanes> lines;
+        for (int64_t i = 0; i < lanes; ++i)
+            lines[i] = source.row<T>(std::min(first + i, source.rows.extent - 1));
+        HWY_ALIGN std::array<float, lanes> scales{};
+        if constexpr (Format::is_scaled) {
+            measure_along(lines, depth, to.scales() + first);
+            store(hn::Div(splat(1), load(to.scales() + first)), scales.data());
+        }
+        for (int64_t word = 0; word < to.words(); word += lanes) {
+            const int64_t left = depth - 2 * word;
+            store_square(to.panels, to.at(first, word), to.stride(), [&](int64_t i) HWY_ATTR {
+                if (left >= 2 * lanes) return Format::along(lines[i] + 2 * word, 2 * lanes, splat(scales[i]));
+                return left > 0 ? Format::along(lines[i] + 2 * word, left, splat(scales[i])) : splat(0);
+            });
+        }
+    }
+}
+
+/// Finds the units of the lines that are the columns of `source`, a few cache lines of each row at a time.
+template <class T>
+HWY_INLINE void measure_across(const StoredMatrix& source, float* units) {
+    constexpr int vectors = 4;
+    for (int64_t first = 0; first < source.columns.extent; first += vectors * lanes) {
+        const int64_t left = source.columns.extent - first;
+        std::array<Magnitudes, vectors> some;
+        ORTRAIN_UNROLLED for (Magnitudes& one : some) one = {splat(0), splat(0)};
+        for (int64_t k = 0; k < source.rows.extent; ++k) {
+            const T* row = source.row<T>(k) + first;
+            ORTRAIN_UNROLLED for (int j = 0; j < vectors; ++j) {
+                if (j * lanes < left) some[j].take(load(row + j * lanes, left - j * lanes));
+            }
+        }
+        ORTRAIN_UNROLLED for (int j = 0; j < vectors; ++j) {
+            if (j * lanes < left) store(some[j].unit(source.rows.extent), units + first + j * lanes);
+        }
+    }
+}
+
+/// `source` has a column for each line.
+template <class Format, class T>
+HWY_NOINLINE HWY_FLATTEN void pack_across(const StoredMatrix& source, const Packed to) {
+    if constexpr (Format::is_scaled) measure_across<T>(source, to.scales());
+    for (int64_t word = 0; word < to.words(); word += lanes) {
+        const int64_t depth = std::min(source.rows.extent - 2 * word, 2 * lanes);
+        std::array<const T*, 2 * lanes> rows;
+        for (int64_t k = 0; k < depth; ++k) rows[k] = source.row<T>(2 * word + k);
+        for (int64_t first = 0; first < source.columns.extent; first += lanes) {
+            const int64_t left = source.columns.extent - first;
+            const bool is_whole = depth == 2 * lanes && left >= lanes;
+            const Floats scales = Format::is_scaled ? hn::Div(splat(1), load(to.scales() + first)) : splat(1);
+            const auto part = [&](int64_t k)
+                                  HWY_ATTR { return k < depth ? load(rows[k] + first, left) : splat(0); };
+            store_square(to.strips, to.at(first, word), to.stride(), [&](int64_t i) HWY_ATTR {
+                constexpr const T* type = nullptr;
+                if (is_whole)
+                    return Format::across(load(rows[2 * i] + first), load(rows[2 * i + 1] + first), scales,
+                                          type);
+                return Format::across(part(2 * i), part(2 * i + 1), scales, type);
+            });
+        }
+    }
+}
+
+/// `lines` has a row for each.
+template <class Format>
+void pack_lines(const StoredMatrix& lines, Packed to) {
+    const bool is_half = lines.dtype == DType::BF16;
+    if (lines.columns.is_contiguous())
+        return (is_half ? pack_along<Format, Bf16> : pack_along<Format, float>)(lines, to);
+    (is_half ? pack_across<Format, Bf16> : pack_across<Format, float>)(lines.transposed(), to);
+}
+
+template <class Format>
+void pack_a(const StoredMatrix& a, const Strips& into) {
+    pack_lines<Format>(a, {.strips = &into});
+}
+
+template <class Format>
+void pack_b(const StoredMatrix& b, const Panels& into) {
+    pack_lines<Format>(b.transposed(), {.panels = &into});
+}
+
+}  // namespace ortrain::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,255 @@
+#include "kernels/cpu/engine_simd.h"
+
+#include "kernels/cpu/lookahead.h"
+#include "kernels/cpu/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/engine_simd.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/cpu/engine_pack-inl.h"
+#include "kernels/cpu/register_tile-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace ortrain::cpu::HWY_NAMESPACE {
+
+HWY_NOINLINE void write_any_sums(const Matrix& sums, float factor, const StoredMatrix& addend,
+                                 const StoredMatrix& c) {
+    const auto write_row = [&](const float* from, const auto* added, auto* to) HWY_ATTR {
+        for (int64_t j = 0, columns = c.columns.extent; j < columns; j += lanes) {
+            const Floats sum = hn::Mul(load(from + j), splat(factor));
+            store(added ? hn::Add(sum, load(added + j, columns - j)) : sum, to + j, columns - j);
+        }
+    };
+    with_element_type(addend.dtype, [&]<class Added>(Added) HWY_ATTR {
+        with_element_type(c.dtype, [&]<class Written>(Written) HWY_ATTR {
+            for (int64_t i = 0; i < c.rows.extent; ++i)
+                write_row(sums.at(i, 0), addend.data ? addend.row<Added>(i) : nullptr, c.row<Written>(i));
+        });
+    });
+}
+
+namespace {
+
+// The instructions, which each add two products to every lane.
+
+struct DotBf16 {
+    using Format = Bf16Format;
+
+    static HWY_INLINE void add(Floats& sum, Floats a, Floats b) {
+#if HWY_TARGET == HWY_AVX3
+        asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+#else
+        const hn::Repartition<Bf16, FloatTag> halves;
+        sum = hn::Add(sum, hn::WidenMulPairwiseAdd(floats, hn::BitCast(halves, a), hn::BitCast(halves, b)));
+#endif
+    }
+};
+
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+struct DotVnni {
+    using Format = Int16Format;
+
+    static HWY_INLINE void add(Floats& sum, Floats a, Floats b) {
+#if HWY_TARGET == HWY_AVX3
+        asm("vpdpwssd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+#else
+        asm("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sum.raw) : "x"(a.raw), "x"(b.raw));
+#endif
+    }
+};
+#endif
+
+#if HWY_TARGET == HWY_AVX2
+struct DotInt16 {
+    using Format = Int16Format;
+
+    static HWY_INLINE void add(Floats& sum, Floats a, Floats b) {
+        Floats products;
+        asm("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
+            : "+x"(sum.raw), "=&x"(products.raw)
+            : "x"(a.raw), "x"(b.raw));
+    }
+};
+#endif
+
+/// What the tiles of a strip have in common. The addend and C may have rows left out, so each has an address.
+struct Strip {
+    Strips a;
+    Panels b;
+    StoredMatrix addend;
+    StoredMatrix c;
+    std::array<std::byte*, tile_rows> addend_rows;
+    std::array<std::byte*, tile_rows> c_rows;
+    Lookahead::Cursor ahead;
+    int64_t lines_at_a_time;
+};
+
+template <class T>
+HWY_INLINE T* element(std::byte* row, int64_t column) {
+    return reinterpret_cast<T*>(row) + column;
+}
+
+/// Writes a whole tile from its registers.
+template <int rows, int vectors, class Dot>
+HWY_INLINE void write_tile(Sums<rows, vectors, Dot>& sums, const Strip& strip, int64_t column) {
+    if (strip.b.factor != 1) {
+        const Floats factor = splat(strip.b.factor);
+        sums.for_each([&](Floats& sum, int, int) HWY_ATTR { sum = hn::Mul(sum, factor); });
+    }
+    if (strip.addend.data) {
+        with_element_type(strip.addend.dtype, [&]<class T>(T) HWY_ATTR {
+            sums.for_each([&](Floats& sum, int i, int j) HWY_ATTR {
+                sum = hn::Add(sum, load(element<T>(strip.addend_rows[i], column + j * lanes)));
+            });
+        });
+    }
+    if constexpr (vectors == 2 && !Dot::Format::is_scaled) {
+        if (strip.c.dtype == DType::BF16) {
+            ORTRAIN_UNROLLED for (int i = 0; i < rows; ++i) {
+                hn::StoreU(hn::BitCast(shorts, Bf16Format::round(sums.at(i, 0), sums.at(i, 1))), shorts,
+                           element<uint16_t>(strip.c_rows[i], column));
+            }
+            return;
+        }
+    }
+    with_element_type(strip.c.dtype, [&]<class T>(T) HWY_ATTR {
+        sums.for_each([&](Floats sum, int i, int j)
+                          HWY_ATTR { store(sum, element<T>(strip.c_rows[i], column + j * lanes)); });
+    });
+}
+
+/// The tiles of a strip that begin in these columns. They go along the rows, which keeps A in the first-level
+/// cache. The packed operands are padded, so a tile may overhang C, and is then written through memory.
+template <int rows, int vectors, class Dot>
+HWY_NOINLINE HWY_FLATTEN void multiply_tiles(Strip& strip, Range columns) {
+    constexpr int64_t width = vectors * lanes;
+    const Matrix a = strip.a.words;
+    const int64_t lines_at_a_time = strip.lines_at_a_time;
+    Lookahead::Cursor ahead = strip.ahead;
+    for (int64_t column = columns.begin; column < columns.end; column += width) {
+        Sums<rows, vectors, Dot> sums(a.data, a.row_stride, strip.b.at(0, column),
+                                      strip.b.rows * panel_columns);
+        for (int64_t left = a.columns; left > 0; left -= unrolling) {
+            ahead.fetch(lines_at_a_time);
+            sums.template advance<unrolling>();
+        }
+        if constexpr (Dot::Format::is_scaled) {
+            sums.for_each([&](Floats& sum, int i, int j) HWY_ATTR {
+                sum = hn::Mul(hn::ConvertTo(floats, hn::BitCast(ints, sum)), splat(strip.a.scales[i]));
+                sum = hn::Mul(sum, load(strip.b.scales + column + j * lanes));
+            });
+        }
+        if (a.rows == rows && column + width <= columns.end) {
+            write_tile(sums, strip, column);
+            continue;
+        }
+        HWY_ALIGN std::array<float, rows * width> spilled;
+        sums.for_each([&](Floats sum, int i, int j)
+                          HWY_ATTR { store(sum, &spilled[i * width + j * lanes]); });
+        const Range within = Range{column, columns.end}.first(width);
+        write_any_sums({spilled.data(), rows, width}, strip.b.factor, strip.addend.block({0, a.rows}, within),
+                       strip.c.block({0, a.rows}, within));
+    }
+    strip.ahead = ahead;
+}
+
+/// The baseline's speed does not matter, so it has only the highest tiles.
+template <int vectors, class Dot>
+void multiply_lowest_tiles(Strip& strip, Range columns) {
+    constexpr int third = tile_rows / 3;
+    if (columns.empty()) return;
+    if constexpr (lanes > 4) {
+        if (strip.c.rows.extent <= third) return multiply_tiles<third, vectors, Dot>(strip, columns);
+        if (strip.c.rows.extent <= 2 * third) return multiply_tiles<2 * third, vectors, Dot>(strip, columns);
+    }
+    multiply_tiles<tile_rows, vectors, Dot>(strip, columns);
+}
+
+template <class Dot>
+void multiply(const Strips& a, const Panels& b, const StoredMatrix& addend, const StoredMatrix& c,
+              const Prefetch& prefetch) {
+    constexpr int64_t width = tile_vectors * lanes;
+    const int64_t columns = c.columns.extent;
+    const int64_t wide_columns = std::min(divide_up(columns, lanes) / tile_vectors * width, columns);
+    const float per_turn =
+        1.0F / std::max<int64_t>(divide_up(columns, width) * a.words.columns / unrolling, 1);
+    const Range rows{0, c.rows.extent};
+    for (Range these = rows.first(tile_rows); !these.empty(); these = rows.after(these)) {
+        Lookahead ahead;
+        ahead.add_for_strip(a.words, addend, c, these, prefetch);
+        Strip strip{.a = a.band(these),
+                    .b = b,
+                    .addend = addend.band(these),
+                    .c = c.band(these),
+                    .ahead = ahead.start(),
+                    .lines_at_a_time = static_cast<int64_t>(ahead.lines() * per_turn + 0.99F)};
+        for (int64_t i = 0; i < these.size(); ++i) {
+            strip.c_rows[i] = strip.c.row<std::byte>(i);
+            if (addend.data) strip.addend_rows[i] = strip.addend.row<std::byte>(i);
+        }
+        multiply_lowest_tiles<tile_vectors, Dot>(strip, {0, wide_columns});
+        multiply_lowest_tiles<1, Dot>(strip, {wide_columns, columns});
+    }
+}
+
+template <class Dot>
+constexpr Engine engine_of(std::string_view name, double speed, int64_t least_extent) {
+    return {.name = name,
+            .per_word = 2,
+            .mr = tile_rows,
+            .nr = tile_vectors * lanes,
+            .kr = 2 * unrolling,
+            .speed = speed,
+            .least_extent = least_extent,
+            .pack_a = pack_a<typename Dot::Format>,
+            .pack_b = pack_b<typename Dot::Format>,
+            .multiply = multiply<Dot>};
+}
+
+#if HWY_TARGET == HWY_AVX3
+constexpr Engine bf16 = engine_of<DotBf16>("avx512-bf16", 2, 1);
+constexpr Engine vnni = engine_of<DotVnni>("avx512-vnni", 2, 64);
+constexpr SimdEngines engines{.bf16 = &bf16, .vnni = &vnni};
+#elif HWY_TARGET == HWY_AVX2
+constexpr Engine vnni = engine_of<DotVnni>("avx2-vnni", 2, 64);
+constexpr Engine int16 = engine_of<DotInt16>("avx2-int16", 1.5, 128);
+constexpr SimdEngines engines{.vnni = &vnni, .int16 = &int16};
+#else
+constexpr Engine bf16 = engine_of<DotBf16>("emulated-bf16", 0.5, 1);
+constexpr SimdEngines engines{.bf16 = &bf16};
+#endif
+
+}  // namespace
+
+SimdEngines target_engines() { return engines; }
+int64_t target_lanes() { return lanes; }
+
+}  // namespace ortrain::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace ortrain::cpu {
+namespace {
+
+HWY_EXPORT(target_lanes);
+HWY_EXPORT(write_any_sums);
+
+SimdEngines engines_of(SimdEngines (*target)()) { return target ? target() : SimdEngines{}; }
+
+}  // namespace
+
+SimdEngines avx512_engines() { return engines_of(HWY_CHOOSE_AVX3(target_engines)); }
+SimdEngines avx2_engines() { return engines_of(HWY_CHOOSE_AVX2(target_engines)); }
+SimdEngines baseline_engines() {
+    return HWY_STATIC_TARGET > HWY_AVX2 ? HWY_STATIC_DISPATCH(target_engines)() : SimdEngines{};
+}
+
+int64_t vector_floats() { return HWY_DYNAMIC_DISPATCH(target_lanes)(); }
+
+void write_sums(const Matrix& sums, float factor, const StoredMatrix& addend, const StoredMatrix& c) {
+    HWY_DYNAMIC_DISPATCH(write_any_sums)(sums, factor, addend, c);
+}
+
+}  // namespace ortrain::cpu
+#endif

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "kernels/cpu/engine.h"
+
+/// The engines that multiply pairs of 16-bit numbers in vector registers. Each is null if the build lacks its
+/// target, and may be used only if the processor has its instructions.
+namespace ortrain::cpu {
+
+struct SimdEngines {
+    const Engine* bf16 = nullptr;   ///< vdpbf16ps, which the baseline emulates
+    const Engine* vnni = nullptr;   ///< vpdpwssd
+    const Engine* int16 = nullptr;  ///< vpmaddwd
+};
+
+SimdEngines avx512_engines();
+SimdEngines avx2_engines();
+SimdEngines baseline_engines();
+
+/// The width of the vectors that Highway dispatches to.
+int64_t vector_floats();
+
+/// c = factor * sums + addend, for matrices that a 16-bit engine writes.
+void write_sums(const Matrix& sums, float factor, const StoredMatrix& addend, const StoredMatrix& c);
+
+}  // namespace ortrain::cpu
