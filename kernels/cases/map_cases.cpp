@@ -150,6 +150,19 @@ Case state_update(int64_t n) {
         .done();
 }
 
+/// Halfway cases, the largest numbers and NaN, rounded within an expression and as they are stored. The first
+/// output is float32, so that a wrong last bit of the rounding shows.
+Case roundings(const Extents& shape) {
+    std::vector<double> values = special_values(F32);
+    for (int i = 0; i < 40; ++i) values.push_back((i % 2 == 0 ? 1 : -1) * (1 + i * 0x1p-10));
+    MapBuilder map("roundings to bfloat16", shape);
+    const int x = map.apply(Neg, map.input(dense(shape), values));
+    map.output(map.apply(Abs, map.cast(map.cast(x, BF16), F32)), dense(shape));
+    Case test = map.output(x, dense(shape)).done();
+    test.kernel.outputs[1].dtype = BF16;
+    return test;
+}
+
 Case picked_label(int64_t rows, int64_t classes, DType dtype) {
     MapBuilder map("picked label", {rows, classes});
     const int hit = map.apply(Equal, map.input(dense({classes}, dtype)), map.input(dense({rows, 1}, dtype)));
@@ -298,12 +311,26 @@ Cases map_layout_cases() {
     for (const Case& narrow :
          in_halves({state_update(64), norm({300, 48}, {1, 48}), norm({3, 1024}, {3, 1})}))
         cases.push_back(narrow);
+    for (const Case& narrow : in_halves({state_update(1030), norm({100, 24}, {1, 24})}))
+        cases.push_back(narrow);
+    for (const int64_t n : {256, 263}) cases.push_back(roundings({n}));
     return cases;
 }
 
 Cases random_map_cases() {
     Cases cases;
     for (int seed = 0; seed < 300; ++seed) cases.push_back(RandomMap(seed).build());
+    // As mixed precision has them, with bfloat16 standing in for float32 wherever it is not a total.
+    for (int seed = 0; seed < 100; ++seed) {
+        Case test = cases[seed];
+        for (auto* views : {&test.kernel.inputs, &test.kernel.outputs}) {
+            for (View& view : *views) {
+                if (view.dtype == F32 && distinct_elements(view) == view.size()) view.dtype = BF16;
+            }
+        }
+        test.kernel.origin += ", in bfloat16";
+        cases.push_back(test);
+    }
     return cases;
 }
 

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "kernels/cpu/engine_amx.h"
+#include "kernels/cpu/tile.h"
 
 #ifdef __x86_64__
 #include <xbyak/xbyak_util.h>
@@ -32,8 +33,8 @@ std::vector<Row> table() {
     using Xbyak::util::Cpu;
     static const Cpu cpu;
     const bool is_amd = cpu.has(Cpu::tAMD);
-    const bool avx512 = vector_floats() == 16;
-    const bool avx2 = vector_floats() >= 8;
+    const bool avx512 = VectorLoops::best().vector_floats() == 16;
+    const bool avx2 = VectorLoops::best().vector_floats() >= 8;
     const bool bf16 = avx512 && cpu.has(Cpu::tAVX512_BF16);
     const bool amx = bf16 && cpu.has(Cpu::tAMX_TILE) && cpu.has(Cpu::tAMX_BF16);
     constexpr int zen3 = 0x19;

@@ -223,7 +223,6 @@ constexpr SimdEngines engines{.bf16 = &bf16};
 }  // namespace
 
 SimdEngines target_engines() { return engines; }
-int64_t target_lanes() { return lanes; }
 
 }  // namespace ortrain::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -232,7 +231,6 @@ HWY_AFTER_NAMESPACE();
 namespace ortrain::cpu {
 namespace {
 
-HWY_EXPORT(target_lanes);
 HWY_EXPORT(write_any_sums);
 
 SimdEngines engines_of(SimdEngines (*target)()) { return target ? target() : SimdEngines{}; }
@@ -244,8 +242,6 @@ SimdEngines avx2_engines() { return engines_of(HWY_CHOOSE_AVX2(target_engines));
 SimdEngines baseline_engines() {
     return HWY_STATIC_TARGET > HWY_AVX2 ? HWY_STATIC_DISPATCH(target_engines)() : SimdEngines{};
 }
-
-int64_t vector_floats() { return HWY_DYNAMIC_DISPATCH(target_lanes)(); }
 
 void write_sums(const Matrix& sums, float factor, const StoredMatrix& addend, const StoredMatrix& c) {
     HWY_DYNAMIC_DISPATCH(write_any_sums)(sums, factor, addend, c);

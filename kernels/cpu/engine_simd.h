@@ -16,9 +16,6 @@ SimdEngines avx512_engines();
 SimdEngines avx2_engines();
 SimdEngines baseline_engines();
 
-/// The width of the vectors that Highway dispatches to.
-int64_t vector_floats();
-
 /// c = factor * sums + addend, for matrices that a 16-bit engine writes.
 void write_sums(const Matrix& sums, float factor, const StoredMatrix& addend, const StoredMatrix& c);
 

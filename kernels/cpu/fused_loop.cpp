@@ -4,6 +4,7 @@
 
 #if defined(__x86_64__) && !defined(_WIN32)
 #include <xbyak/xbyak.h>
+#include <xbyak/xbyak_util.h>
 
 #include <algorithm>
 #include <bit>
@@ -12,23 +13,26 @@
 #include <mutex>
 #include <span>
 
-// The code uses AVX2 even where there is AVX-512, as these loops wait for memory either way.
 namespace ortrain::cpu {
 namespace {
 
 using enum ScalarOp;
 using Xbyak::Ymm;
 
-constexpr int vector_bytes = 32;
-constexpr int block_bytes = block_columns * sizeof(float);
 constexpr int prefetch_distance = 2048;
+
+enum class Isa : uint8_t { Avx2, Avx512, Avx512Bf16 };
+
+/// The predicates of vcmpps.
+enum class Predicate : uint8_t { Equal, Less, LessOrEqual, Unordered, NotEqual };
 
 class Assembler : public Xbyak::CodeGenerator {
 public:
-    explicit Assembler(const Formula& formula)
+    Assembler(const Formula& formula, Isa isa)
         : CodeGenerator(
-              1024 + 160 * (formula.inputs.size() + formula.operations.size() + formula.outputs.size()),
+              1024 + 256 * (formula.inputs.size() + formula.operations.size() + formula.outputs.size()),
               Xbyak::DontSetProtectRWE),
+          isa_(isa),
           formula_(formula),
           inputs_(static_cast<int>(formula.inputs.size())) {
         enter();
@@ -37,10 +41,10 @@ public:
         L(row);
         xor_(column_, column_);
         L(block);
-        for (offset_ = 0; offset_ < block_bytes; offset_ += vector_bytes) emit_vector();
-        for (const int tile : streams_) prefetcht0(ptr[pointers_.at(tile) + column_ + prefetch_distance]);
-        add(column_, block_bytes);
-        cmp(column_, row_bytes_);
+        for (offset_ = 0; offset_ < block_columns; offset_ += vector_bytes_ / 4) emit_vector();
+        for (const int tile : streams_) prefetcht0(ptr[element_of(tile) + prefetch_distance]);
+        add(column_, block_columns);
+        cmp(column_, columns_);
         jl(block, T_NEAR);
         for (const auto& [tile, pointer] : pointers_)
             add(pointer, ptr[tiles_ + tile * sizeof(Tile) + offsetof(Tile, row_step)]);
@@ -63,55 +67,116 @@ private:
         for (const Xbyak::Reg64& saved : saved_) push(saved);
         std::vector spare{rcx, r8, r9, r10, r11};
         spare.insert(spare.end(), saved_.begin(), saved_.end());
-        sub(rsp, inputs_ * vector_bytes);
-        shl(row_bytes_, 2);
+        sub(rsp, inputs_ * vector_bytes_);
         for (int tile = 0; tile < inputs_ + std::ssize(formula_.outputs); ++tile) {
             const Xbyak::Address data = ptr[tiles_ + tile * sizeof(Tile) + offsetof(Tile, data)];
-            if (tile < inputs_ && formula_.inputs[tile] == Formula::Input::Uniform) {
+            if (tile < inputs_ && formula_.inputs[tile].kind == Formula::Kind::Uniform) {
                 mov(column_, data);
                 vmovups(first_, ptr[column_]);
-                vmovups(ptr[rsp + tile * vector_bytes], first_);
+                vmovups(ptr[rsp + tile * vector_bytes_], first_);
                 continue;
             }
             mov(pointers_[tile] = spare.at(pointers_.size()), data);
-            if (tile < inputs_ ? formula_.inputs[tile] == Formula::Input::Stream
+            if (tile < inputs_ ? formula_.inputs[tile].kind == Formula::Kind::Stream
                                : formula_.outputs[tile - inputs_].streams)
                 streams_.push_back(tile);
         }
     }
 
     void leave_with_constants() {
-        add(rsp, inputs_ * vector_bytes);
+        add(rsp, inputs_ * vector_bytes_);
         for (auto saved = saved_.rbegin(); saved != saved_.rend(); ++saved) pop(*saved);
         vzeroupper();
         ret();
-        align(vector_bytes);
-        for (const auto& [label, number] :
-             {std::pair(&zero_, 0.0F), std::pair(&one_, 1.0F), std::pair(&sign_, -0.0F)}) {
-            L(*label);
-            for (int lane = 0; lane < 8; ++lane) dd(std::bit_cast<uint32_t>(number));
+        align(vector_bytes_);
+        for (auto& [bits, label] : constants_) {
+            L(label);
+            for (int lane = 0; lane < vector_bytes_ / 4; ++lane) dd(bits);
         }
+    }
+
+    // ---- What AVX2 and AVX-512 spell differently ----
+
+    Ymm vector(int index) const { return isa_ == Isa::Avx2 ? Ymm(index) : Xbyak::Zmm(index); }
+
+    /// Sets all bits of the lanes where it holds.
+    void compare(Predicate predicate, const Ymm& y, const Ymm& a, const Xbyak::Operand& b) {
+        if (isa_ == Isa::Avx2) return vcmpps(y, a, b, static_cast<uint8_t>(predicate));
+        vcmpps(k1, a, b, static_cast<uint8_t>(predicate));
+        vpmovm2d(y, k1);
+    }
+
+    void select(const Ymm& y, const Ymm& condition, const Ymm& yes, const Ymm& no) {
+        if (isa_ == Isa::Avx2) return vblendvps(y, no, yes, condition);
+        vpmovd2m(k1, condition);
+        vblendmps(y | k1, no, yes);
+    }
+
+    /// Leaves x, rounded to the nearest bfloat16 with ties to even, in the lower half of each lane of
+    /// `second_`. It may overwrite `third_`.
+    void round_to_bf16(const Ymm& x) {
+        if (isa_ == Isa::Avx512Bf16) {
+            vcvtneps2bf16(Ymm(second_.getIdx()), x);
+            return vpmovzxwd(second_, Ymm(second_.getIdx()));
+        }
+        vpsrld(second_, x, 16);
+        vandps(second_, second_, bits(1));
+        vpaddd(second_, second_, bits(0x7fff));
+        vpaddd(second_, second_, x);
+        compare(Predicate::Unordered, third_, x, x);
+        vorps(second_, second_, third_);  // all ones is a NaN
+        vpsrld(second_, second_, 16);
+    }
+
+    void store_bf16(const Xbyak::Address& to, const Ymm& x) {
+        const Ymm half(second_.getIdx());
+        if (isa_ == Isa::Avx512Bf16) {
+            vcvtneps2bf16(half, x);
+            return vmovups(to, half);
+        }
+        round_to_bf16(x);
+        if (isa_ == Isa::Avx512) return vpmovdw(to, second_);
+        vpackusdw(half, half, half);
+        vpermq(half, half, 0b1000);
+        vmovups(to, Xbyak::Xmm(half.getIdx()));
     }
 
     // ---- Operands ----
 
+    Xbyak::Address bits(uint32_t each_lane) { return ptr[rip + constants_[each_lane]]; }
+    Xbyak::Address constant(float each_lane) { return bits(std::bit_cast<uint32_t>(each_lane)); }
+
+    bool is_bf16(int tile) const {
+        return tile < inputs_ ? formula_.inputs[tile].is_bf16 : formula_.outputs[tile - inputs_].is_bf16;
+    }
+
+    Xbyak::RegExp element_of(int tile, int offset = 0) const {
+        const int bytes = is_bf16(tile) ? 2 : 4;
+        return pointers_.at(tile) + column_ * bytes + offset * bytes;
+    }
+
     Xbyak::Address address_of(int tile) const {
-        if (!pointers_.contains(tile)) return ptr[rsp + tile * vector_bytes];
-        const bool is_splat = tile < inputs_ && formula_.inputs[tile] == Formula::Input::PerRow;
-        return is_splat ? ptr[pointers_.at(tile)] : ptr[pointers_.at(tile) + column_ + offset_];
+        if (!pointers_.contains(tile)) return ptr[rsp + tile * vector_bytes_];
+        const bool is_splat = tile < inputs_ && formula_.inputs[tile].kind == Formula::Kind::PerRow;
+        return is_splat ? ptr[pointers_.at(tile)] : ptr[element_of(tile, offset_)];
+    }
+
+    void load(const Ymm& y, int input) {
+        if (!is_bf16(input)) return vmovups(y, address_of(input));
+        vpmovzxwd(y, address_of(input));
+        vpslld(y, y, 16);
     }
 
     /// A register that holds the value as a number, which is `scratch` unless it has one.
     Ymm number(int value, const Ymm& scratch) {
         if (value >= inputs_ && !held_.at(value).is_mask) return held_.at(value).ymm;
-        value < inputs_ ? vmovups(scratch, address_of(value))
-                        : vandps(scratch, held_.at(value).ymm, ptr[rip + one_]);
+        value < inputs_ ? load(scratch, value) : vandps(scratch, held_.at(value).ymm, constant(1));
         return scratch;
     }
 
     Ymm mask(int value, const Ymm& scratch) {
         if (value >= inputs_ && held_.at(value).is_mask) return held_.at(value).ymm;
-        vcmpneqps(scratch, number(value, scratch), ptr[rip + zero_]);
+        compare(Predicate::NotEqual, scratch, number(value, scratch), constant(0));
         return scratch;
     }
 
@@ -120,10 +185,10 @@ private:
     void emit_unary(ScalarOp op, const Ymm& y, const Ymm& x) {
         switch (op) {
             case Cast: return vmovaps(y, x);
-            case Neg: return vxorps(y, x, ptr[rip + sign_]);
+            case Neg: return vxorps(y, x, constant(-0.0F));
             case Sqrt: return vsqrtps(y, x);
-            case Not: return vcmpeqps(y, x, ptr[rip + zero_]);
-            default: vmovaps(second_, ptr[rip + (op == Abs ? sign_ : zero_)]);
+            case Not: return compare(Predicate::Equal, y, x, constant(0));
+            default: vmovaps(second_, constant(op == Abs ? -0.0F : 0.0F));
         }
         op == Abs ? vandnps(y, second_, x) : vmaxps(y, second_, x);
     }
@@ -136,23 +201,26 @@ private:
             case Mul: return vmulps(y, a, b);
             case Div: return vdivps(y, a, b);
             case Or: return vmaxps(y, a, b);
-            case Xor: return vcmpneqps(y, a, b);
-            case Equal: return vcmpeqps(y, a, b);
-            case Less: return vcmpltps(y, a, b);
-            case LessOrEqual: return vcmpleps(y, a, b);
+            case Xor: return compare(Predicate::NotEqual, y, a, b);
+            case Equal: return compare(Predicate::Equal, y, a, b);
+            case Less: return compare(Predicate::Less, y, a, b);
+            case LessOrEqual: return compare(Predicate::LessOrEqual, y, a, b);
             default: op == Max ? vmaxps(first_, b, a) : vminps(first_, b, a);
         }
         // Those two instructions pass on a NaN only from their last operand.
-        vcmpunordps(third_, b, b);
-        vblendvps(y, first_, b, third_);
+        compare(Predicate::Unordered, third_, b, b);
+        select(y, third_, b, first_);
     }
 
     Held emit(const Formula::Operation& operation, const Ymm& y) {
-        const auto [op, operands] = operation;
-        if (op == Where) {
+        const auto [op, operands, rounds] = operation;
+        if (rounds) {
+            round_to_bf16(number(operands[0], first_));
+            vpslld(y, second_, 16);
+        } else if (op == Where) {
             const Ymm condition = mask(operands[0], first_);
             const Ymm yes = number(operands[1], second_);
-            vblendvps(y, number(operands[2], third_), yes, condition);
+            select(y, condition, yes, number(operands[2], third_));
         } else if (const Ymm a = number(operands[0], first_); arity(op) == 1) {
             emit_unary(op, y, a);
         } else {
@@ -175,7 +243,7 @@ private:
         for (const auto& [value, held] : held_) taken.at(held.ymm.getIdx()) |= is_read_after(value, index);
         const auto* vacant = std::ranges::find(taken, false);
         ensure(vacant != taken.end(), "a formula has too many live values");
-        return Ymm(static_cast<int>(vacant - taken.begin()));
+        return vector(static_cast<int>(vacant - taken.begin()));
     }
 
     /// All stores come last, so an output may lie over an input.
@@ -189,29 +257,36 @@ private:
             const Formula::Output& output = formula_.outputs[i];
             const Ymm value = number(output.value, first_);
             if (output.adds) vaddps(first_, value, address_of(inputs_ + i));
-            vmovups(address_of(inputs_ + i), output.adds ? first_ : value);
+            output.is_bf16 ? store_bf16(address_of(inputs_ + i), value)
+                           : vmovups(address_of(inputs_ + i), output.adds ? first_ : value);
         }
     }
 
+    const Isa isa_;
+    const int vector_bytes_ = isa_ == Isa::Avx2 ? 32 : 64;
     const Xbyak::Reg64 tiles_ = rdi;
     const Xbyak::Reg64 rows_ = rsi;
-    const Xbyak::Reg64 row_bytes_ = rdx;
+    const Xbyak::Reg64 columns_ = rdx;
     const Xbyak::Reg64 column_ = rax;
     const std::array<Xbyak::Reg64, 6> saved_{rbx, rbp, r12, r13, r14, r15};
-    const Ymm first_ = ymm13;
-    const Ymm second_ = ymm14;
-    const Ymm third_ = ymm15;
-    Xbyak::Label zero_;
-    Xbyak::Label one_;
-    Xbyak::Label sign_;
+    const Ymm first_ = vector(13);
+    const Ymm second_ = vector(14);
+    const Ymm third_ = vector(15);
+    std::map<uint32_t, Xbyak::Label> constants_;  ///< by the bits of each lane
 
     Formula formula_;
     int inputs_;
-    int offset_ = 0;                        ///< of the vector within its block
+    int offset_ = 0;                        ///< of the vector within its block, in elements
     std::map<int, Xbyak::Reg64> pointers_;  ///< by tile
     std::vector<int> streams_;
     std::map<int, Held> held_;  ///< by value
 };
+
+Isa best_isa() {
+    static const bool has_bf16 = Xbyak::util::Cpu().has(Xbyak::util::Cpu::tAVX512_BF16);
+    if (VectorLoops::best().vector_floats() < 16) return Isa::Avx2;
+    return has_bf16 ? Isa::Avx512Bf16 : Isa::Avx512;
+}
 
 /// A hardened system may forbid it.
 bool may_make_code() {
@@ -229,16 +304,18 @@ bool is_fusible(Operation operation) {
     static const bool allowed = may_make_code();
     constexpr std::array fusible{Neg, Abs, Relu, Sqrt, Not, Add,   Sub,  Mul,         Div,
                                  Max, Min, And,  Or,   Xor, Equal, Less, LessOrEqual, Where};
-    return allowed && VectorLoops::best().has_avx2() && has_float_lanes(operation.from) &&
-           has_float_lanes(operation.to) && std::ranges::count(fusible, operation.op) > 0;
+    if (!allowed || VectorLoops::best().vector_floats() < 8) return false;
+    return rounds_to_bf16(operation) || (has_float_lanes(operation.from) && has_float_lanes(operation.to) &&
+                                         std::ranges::count(fusible, operation.op) > 0);
 }
 
 FusedLoop compile_loop(const Formula& formula) {
     static std::mutex mutex;
-    static std::map<Formula, std::unique_ptr<Assembler>> compiled;
+    static std::map<std::pair<Formula, Isa>, std::unique_ptr<Assembler>> compiled;
+    const Isa isa = best_isa();
     const std::scoped_lock lock(mutex);
-    std::unique_ptr<Assembler>& code = compiled[formula];
-    if (!code) code = std::make_unique<Assembler>(formula);
+    std::unique_ptr<Assembler>& code = compiled[{formula, isa}];
+    if (!code) code = std::make_unique<Assembler>(formula, isa);
     return code->getCode<FusedLoop>();
 }
 

@@ -10,16 +10,24 @@ namespace ortrain::cpu {
 /// Plain arithmetic on registers of float lanes, to be done in one loop of machine code. Each value then
 /// stays in the processor's own registers, and memory streams while it computes.
 struct Formula {
-    enum class Input : uint8_t {
+    enum class Kind : uint8_t {
         Uniform,  ///< one splat
         PerRow,   ///< a splat for each row
         Tile,
         Stream,  ///< a tile of a large tensor, whose successor is worth prefetching
     };
 
+    struct Input {
+        Kind kind = Kind::Tile;
+        bool is_bf16 = false;  ///< in memory
+
+        auto operator<=>(const Input&) const = default;
+    };
+
     struct Operation {
-        ScalarOp op = ScalarOp::Add;    ///< a Cast only copies
+        ScalarOp op = ScalarOp::Add;
         std::array<int, 3> operands{};  ///< values: the inputs are numbered first, and then the operations
+        bool rounds = false;            ///< to bfloat16, for a Cast, which otherwise only copies
 
         auto operator<=>(const Operation&) const = default;
     };
@@ -28,6 +36,7 @@ struct Formula {
         int value = 0;
         bool streams = false;
         bool adds = false;  ///< to what is there
+        bool is_bf16 = false;
 
         auto operator<=>(const Output&) const = default;
     };
@@ -46,6 +55,13 @@ struct Formula {
 
 /// `tiles` are the inputs and then the outputs.
 using FusedLoop = void (*)(const Tile* tiles, int64_t rows, int64_t columns);
+
+/// Widening rounds too, since the lane of a half may hold more precision than a Cast lets through.
+inline bool rounds_to_bf16(Operation operation) {
+    const auto [op, from, to] = operation;
+    return op == ScalarOp::Cast &&
+           ((from == DType::F32 && to == DType::BF16) || (from == DType::BF16 && to == DType::F32));
+}
 
 /// Whether a Formula can hold the operation, on this processor and system.
 bool is_fusible(Operation operation);

@@ -40,7 +40,7 @@ public:
         translate();
         sum_rows_as_they_come();
         schedule();
-        fuse_steps(steps_, results_, tiling_);
+        fuse_steps(map_, steps_, results_, tiling_);
         schedule();
         add_outputs();
         use_views_as_registers();
@@ -177,7 +177,9 @@ private:
             const View& view = tiling_.views[inputs_ + i];
             const Combine combine = map_.results[i].combine;
             if (combine == Combine::Replace) {
-                code_.stores.push_back({results_[i], inputs_ + i, loops_.store(view.dtype)});
+                const TileLoop loop =
+                    steps_[results_[i]].is_bf16 ? loops_.copy_bf16() : loops_.store(view.dtype);
+                code_.stores.push_back({results_[i], inputs_ + i, loop});
                 continue;
             }
             const bool keeps_rows = view.strides[tiling_.row_axis()] != 0;
@@ -206,8 +208,8 @@ private:
         return last;
     }
 
-    bool lies_like_register(const View& view) const {
-        return size_of(view.dtype) == lane_bytes(view.dtype) && view.strides.back() == 1;
+    bool lies_like_register(const View& view, const Step& step) const {
+        return (step.is_bf16 || size_of(view.dtype) == lane_bytes(view.dtype)) && view.strides.back() == 1;
     }
 
     void use_views_as_registers() {
@@ -216,13 +218,13 @@ private:
             const Instruction& load = steps_[i].instruction;
             // An input that is stored as it is must be copied first if another output may overwrite it.
             const bool exposed = code_.stores.size() > 1 && std::ranges::count(results_, i) > 0;
-            steps_[i].borrows =
-                load.kind == Kind::Load && !exposed && lies_like_register(tiling_.views[load.operands[0]]);
+            steps_[i].borrows = load.kind == Kind::Load && !exposed &&
+                                lies_like_register(tiling_.views[load.operands[0]], steps_[i]);
         }
         for (const MapCode::Store& store : code_.stores) {
             Step& step = steps_[store.step];
             if (!fills_tile(step, tiling_) || step.borrows || step.output >= 0) continue;
-            if (!lies_like_register(tiling_.views[store.view])) continue;
+            if (!lies_like_register(tiling_.views[store.view], step)) continue;
             step.output = store.view;
             int writer = store.step;
             while (!steps_[writer].loop && !steps_[writer].fused) ++writer;
@@ -254,7 +256,10 @@ private:
             const int64_t lane = lane_bytes(step.instruction.dtype);
             const int64_t row_bytes = step.varies_by_column ? padded_columns() * lane : splat_bytes;
             const bool has_rows = step.varies_by_row && !step.sums_rows;
-            step.slot = {code_.slot_bytes, has_rows ? row_bytes : 0, step.varies_by_column ? lane : 0};
+            step.slot = {code_.slot_bytes, has_rows ? row_bytes : 0,
+                         step.is_bf16            ? 2
+                         : step.varies_by_column ? lane
+                                                 : 0};
             if (auto& offsets = pool(step); offsets.empty() || step.sums_rows) {
                 code_.slot_bytes += row_bytes * (has_rows ? tiling_.rows : 1);
             } else {

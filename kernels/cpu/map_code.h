@@ -42,6 +42,9 @@ struct MapCode {
         /// is an Add whose second operand is that register, and a fused loop adds as it stores.
         bool sums_rows = false;
 
+        /// Its register holds bfloat16, as the view that it is loaded from or stored to does.
+        bool is_bf16 = false;
+
         /// A Load whose view can serve as the register, for tiles that are whole blocks wide.
         bool borrows = false;
 

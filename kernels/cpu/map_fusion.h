@@ -16,6 +16,7 @@ inline bool computes_whole_tile(const MapCode::Step& step, const Tiling& tiling)
 
 /// Gives each run of plain arithmetic on whole tiles one fused loop. The steps whose values stay inside it
 /// are left with no reader. `results` are the steps that the outputs read.
-void fuse_steps(std::vector<MapCode::Step>& steps, const std::vector<int>& results, const Tiling& tiling);
+void fuse_steps(const kernel::Map& map, std::vector<MapCode::Step>& steps, const std::vector<int>& results,
+                const Tiling& tiling);
 
 }  // namespace ortrain::cpu

@@ -15,8 +15,8 @@ using Skip = kernel::MatMul::Skip;
 template <class Bits>
 bool is_zero(const std::byte* row, int64_t count) {
     const auto* elements = reinterpret_cast<const Bits*>(row);
-    const Range all{0, count};
-    for (Range some = all.first(32); !some.empty(); some = all.after(some)) {
+    const Range first = Range{0, count}.first(32);
+    for (const Range some : {first, Range{first.end, count}}) {
         Bits any = 0;
 #pragma omp simd reduction(| : any)
         for (int64_t i = some.begin; i < some.end; ++i) any |= elements[i];

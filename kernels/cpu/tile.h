@@ -12,7 +12,8 @@
 /// A register is a tile that arithmetic can work on. Its elements are lanes: floats for float32, the halves
 /// and bool (as 0 or 1), doubles for float64, and int64 for every integer. Its rows are contiguous, and may
 /// be read and written up to the next multiple of `block_columns`. A register that is the same along its rows
-/// holds one splat for each instead: a vector of equal lanes.
+/// holds one splat for each instead: a vector of equal lanes. A register that only fused loops compute with
+/// may hold bfloat16 instead.
 namespace ortrain::cpu {
 
 /// The bytes and the floats of the widest vector.
@@ -65,7 +66,8 @@ class VectorLoops {
 public:
     static const VectorLoops& best();
 
-    virtual bool has_avx2() const = 0;
+    /// 16 with AVX-512, and 8 with AVX2.
+    virtual int64_t vector_floats() const = 0;
 
     /// From registers to a register.
     virtual TileLoop apply(Operation operation) const = 0;
@@ -73,6 +75,9 @@ public:
     /// From memory with any steps to a register, and back.
     virtual TileLoop load(DType dtype) const = 0;
     virtual TileLoop store(DType dtype) const = 0;
+
+    /// Between rows of bfloat16 that are contiguous.
+    virtual TileLoop copy_bf16() const = 0;
 
     /// Takes a register into the totals, whose steps are zero along the axes that it reduces.
     virtual TileLoop reduce(Combine combine, DType dtype) const = 0;

@@ -157,18 +157,25 @@ TileLoop find_cast(DType from, DType to) {
     return converts_halves ? each_vector<rounded<DType::F16>, 0> : nullptr;
 }
 
-/// The first columns of a tile, as many as fill whole vectors. The scalar loop gets the others.
+/// The first columns of a tile, as many as fill whole vectors. The scalar loop gets the others,
+/// except in bfloat16.
 template <class From, class To>
 HWY_INLINE void transfer(const TileCall& call, bool contiguous, TileLoop (*scalar)(DType), DType dtype) {
     const Tile from = call.operands[0];
     const Tile to = call.result;
     const int64_t whole = contiguous ? call.columns / lanes * lanes : 0;
-    for (int64_t row = 0, rows = whole > 0 ? call.rows : 0; row < rows; ++row) {
+    constexpr bool has_bf16 = hwy::IsSame<From, Bf16>() || hwy::IsSame<To, Bf16>();
+    const int64_t left = has_bf16 && contiguous ? call.columns - whole : 0;
+    for (int64_t row = 0, rows = whole + left > 0 ? call.rows : 0; row < rows; ++row) {
         for (int64_t column = 0; column < whole; column += lanes) {
+            if constexpr (hwy::IsSame<From, Bf16>()) __builtin_prefetch(from.at<From>(row, column) + 1024);
             store_elements(load_elements(from.at<From>(row, column)), to.at<To>(row, column));
         }
+        if constexpr (has_bf16) {
+            if (left > 0) store(load(from.at<From>(row, whole), left), to.at<To>(row, whole), left);
+        }
     }
-    if (whole == call.columns) return;
+    if (whole + left == call.columns) return;
     TileCall rest = call;
     rest.operands[0].data += whole * from.column_step;
     rest.result.data += whole * to.column_step;
@@ -194,6 +201,16 @@ template <DType dtype>
 void store_tile(const TileCall& call) {
     const bool contiguous = call.result.column_step == sizeof(Element<dtype>);
     transfer<float, Element<dtype>>(call, contiguous, scalar_store, dtype);
+}
+
+void copy_bf16_tile(const TileCall& call) {
+    const hn::Repartition<uint16_t, FloatTag> bits;
+    const auto [to, operands, rows, columns, operation] = call;
+    for (int64_t row = 0; row < rows; ++row) {
+        for (int64_t i = 0; i < columns; i += 2 * lanes)
+            store_bits(load_bits(bits, operands[0].at<Bf16>(row, i), columns - i), bits, to.at<Bf16>(row, i),
+                       columns - i);
+    }
 }
 
 // Reductions. A tile's own part is combined in float32, and then joins a total in float64.
@@ -285,7 +302,7 @@ TileLoop find_float_loop(Operation operation) {
 
 class Loops final : public VectorLoops {
 public:
-    bool has_avx2() const override { return HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3; }
+    int64_t vector_floats() const override { return lanes; }
 
     TileLoop apply(Operation operation) const override {
         const auto [op, from, to] = operation;
@@ -313,6 +330,8 @@ public:
         if (dtype == DType::BF16) return store_tile<DType::BF16>;
         return dtype == DType::F16 && converts_halves ? store_tile<DType::F16> : scalar_store(dtype);
     }
+
+    TileLoop copy_bf16() const override { return copy_bf16_tile; }
 
     TileLoop reduce(Combine combine, DType dtype) const override {
         if (!has_float_lanes(dtype)) return scalar_reduce;

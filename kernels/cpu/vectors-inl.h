@@ -68,6 +68,13 @@ HWY_INLINE hn::Vec<Tag> load_bits(Tag tag, const Bf16* from, int64_t count) {
     return lanes == 16 ? hn::LoadN(tag, bits, count) : load_few_bits(tag, bits, count);
 }
 
+template <class Tag>
+HWY_INLINE void store_bits(hn::Vec<Tag> bits, Tag tag, Bf16* to, int64_t count) {
+    auto* place = reinterpret_cast<uint16_t*>(to);
+    if (count >= static_cast<int64_t>(hn::MaxLanes(tag))) return hn::StoreU(bits, tag, place);
+    lanes == 16 ? hn::StoreN(bits, tag, place, count) : store_few_bits(bits, tag, place, count);
+}
+
 HWY_INLINE Floats load(const Bf16* from, int64_t count = lanes) {
     const auto bits = load_bits(hn::Rebind<uint16_t, FloatTag>(), from, count);
     return hn::BitCast(floats, hn::ShiftLeft<16>(hn::PromoteTo(hn::RebindToUnsigned<FloatTag>(), bits)));
@@ -75,10 +82,7 @@ HWY_INLINE Floats load(const Bf16* from, int64_t count = lanes) {
 
 HWY_INLINE void store(Floats x, Bf16* to, int64_t count = lanes) {
     const hn::Rebind<uint16_t, FloatTag> tag;
-    const auto bits = hn::BitCast(tag, hn::DemoteTo(hn::Rebind<Bf16, FloatTag>(), x));
-    auto* place = reinterpret_cast<uint16_t*>(to);
-    if (count >= lanes) return hn::StoreU(bits, tag, place);
-    lanes == 16 ? hn::StoreN(bits, tag, place, count) : store_few_bits(bits, tag, place, count);
+    store_bits(hn::BitCast(tag, hn::DemoteTo(hn::Rebind<Bf16, FloatTag>(), x)), tag, to, count);
 }
 
 /// Four floats from every fourth row. Loading moves them between a vector's blocks for less than shuffling
