@@ -21,7 +21,7 @@ struct Case {
     /// element.
     double tolerance = 0;
 
-    /// The same for the CPU's 16-bit GEMM engines, where they round a factor that the case does not hold
+    /// The same for the CPU's bf16 GEMM engines, where they round a factor that the case does not hold
     /// exactly.
     double engine_tolerance = 0;
 };

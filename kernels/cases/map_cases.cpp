@@ -313,6 +313,9 @@ Cases map_layout_cases() {
         cases.push_back(narrow);
     for (const Case& narrow : in_halves({state_update(1030), norm({100, 24}, {1, 24})}))
         cases.push_back(narrow);
+    for (const Case& narrow : in_halves({copy(ordered({50, 70}, {1, 0}), dense({50, 70})),
+                                         copy(ordered({1, 50, 70}, {0, 2, 1}), dense({3, 50, 70}))}))
+        cases.push_back(narrow);
     for (const int64_t n : {256, 263}) cases.push_back(roundings({n}));
     return cases;
 }

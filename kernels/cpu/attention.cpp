@@ -121,7 +121,7 @@ private:
         return {take_floats(rows * odd_stride(columns)), rows, columns, odd_stride(columns)};
     }
 
-    /// The matrix itself if a 16-bit engine packs it, and otherwise its copy in `room`.
+    /// The matrix itself if a bf16 engine packs it, and otherwise its copy in `room`.
     StoredMatrix readable(const StoredMatrix& matrix, const Matrix& room) const {
         if (!engine_.is_float32() && engine_.packs(matrix)) return matrix;
         const Matrix copy = room.band({0, matrix.rows.extent});
@@ -207,12 +207,18 @@ StoredMatrix matrix_of(const View& view, const std::byte* data, int64_t head) {
     return matrix;
 }
 
+/// Only a faster engine repays packing each block of weights, which the float32 engine reads where it lies.
+const Engine& engine_for(const Kernel& kernel) {
+    const Engine& engine =
+        choose_engine(StoredMatrix::of(kernel.inputs[0]), StoredMatrix::of(kernel.inputs[1]).transposed());
+    return engine.per_word > 1 ? engine : float32_engine;
+}
+
 class AttentionKernel final : public PreparedKernel {
 public:
     AttentionKernel(const Kernel& kernel, int threads)
         : kernel_(kernel),
-          engine_(choose_engine(StoredMatrix::of(kernel.inputs[0]),
-                                StoredMatrix::of(kernel.inputs[1]).transposed())),
+          engine_(engine_for(kernel)),
           team_(threads, heads_of(kernel.inputs[0]),
                 static_cast<double>(kernel.inputs[0].size()) * kernel.inputs[3].shape.back()),
           floats_each_(HeadWorker(kernel, engine_, nullptr).floats()) {}

@@ -58,7 +58,7 @@ bool beats_winograd(const Engine& engine, const Convolution& conv) {
     const double pixel_cost = 9 * (1 / engine.speed + 0.15);  // the products and the packing
     const Extents& y = conv.y.shape;
     const int64_t tiles = y[0] * divide_up(y[2], 4) * divide_up(y[3], 4);
-    return !engine.is_float32() && pixel_cost * y[0] * y[2] * y[3] < tile_cost * tiles + filter_cost;
+    return engine.speed > 1 && pixel_cost * y[0] * y[2] * y[3] < tile_cost * tiles + filter_cost;
 }
 
 /// For the product of a pass: its two inputs' types, and the extents that one group has.

@@ -8,7 +8,7 @@ bool is_float32_or_bf16(const StoredMatrix& matrix) {
     return matrix.dtype == DType::F32 || matrix.dtype == DType::BF16;
 }
 
-/// The 16-bit engines pack whole squares of words.
+/// The bf16 engines pack whole squares of words.
 int64_t padded(const Engine& engine, int64_t extent) {
     return engine.is_float32() ? extent : align_up(extent, line_floats);
 }

@@ -44,7 +44,7 @@ struct Engine {
     void (*multiply)(const Strips& a, const Panels& b, const StoredMatrix& addend, const StoredMatrix& c,
                      const Prefetch& prefetch) = nullptr;
 
-    bool is_float32() const { return per_word == 1; }
+    bool is_float32() const;
     int64_t words(int64_t depth) const { return divide_up(depth, kr) * kr / per_word; }
 
     /// Whether it takes the matrix as A or B, and whether as the addend or C.
@@ -62,10 +62,13 @@ struct Engine {
     Panels packed_b(const StoredMatrix& b, float* room) const;
 };
 
+/// It takes any operands, but is made for float32 ones. All others are the bf16 engines.
 extern const Engine float32_engine;
 
-/// The engine for an M x K by K x N product with these operands: float32 unless one is bfloat16 and the
-/// processor has a faster engine. It depends on the processor's model and never on a timing.
+inline bool Engine::is_float32() const { return this == &float32_engine; }
+
+/// The engine for the product of these operands: float32 unless one is bfloat16. It depends on their shapes
+/// and on the processor's model, and never on a timing.
 const Engine& choose_engine(const StoredMatrix& a, const StoredMatrix& b);
 
 /// The engines that this processor can run, whether or not they are fast on it.

@@ -86,7 +86,6 @@ Engine engine(std::string_view name, const Engine& bf16) {
             .nr = 2 * side,
             .kr = 2 * side,
             .speed = 8,
-            .least_extent = 1,
             .pack_a = bf16.pack_a,
             .pack_b = bf16.pack_b,
             .multiply = multiply<Isa>};

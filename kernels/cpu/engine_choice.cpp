@@ -46,8 +46,11 @@ std::vector<Row> table() {
         {avx2_engines().vnni, avx2 && cpu.has(Cpu::tAVX_VNNI), !avx512},
         // It takes two integer multipliers, and two more pipes for the additions.
         {avx2_engines().int16, avx2, !avx512 && is_amd && cpu.displayFamily >= zen3},
+        {avx512_engines().fma, avx512, true},
+        {avx2_engines().fma, avx2, true},
     };
 #endif
+    rows.push_back({baseline_engines().fma, true, true});
     rows.push_back({&float32_engine, true, true});
     rows.push_back({baseline_engines().bf16, true, false});
     std::erase_if(rows, [](const Row& row) { return !row.engine || !row.runs; });

@@ -12,7 +12,7 @@
 #include "kernels/cpu/vectors-inl.h"
 
 HWY_BEFORE_NAMESPACE();
-/// Packing for the 16-bit engines, from float32 or bfloat16 in one step. A line is a row of A or a column of
+/// Packing for the bf16 engines, from float32 or bfloat16 in one step. A line is a row of A or a column of
 /// B. Words are made in squares of `lanes` lines, which are transposed if the source lies the other way.
 namespace ortrain::cpu::HWY_NAMESPACE {
 
@@ -25,9 +25,20 @@ HWY_INLINE Floats interleave(hn::Vec<decltype(words)> even, hn::Vec<decltype(wor
                        hn::OddEven(hn::BitCast(shorts, hn::ShiftLeft<16>(odd)), hn::BitCast(shorts, even)));
 }
 
-/// The two formats make a vector of words from `2 * lanes` neighbours along K, or from two neighbouring rows
-/// of `lanes` lines. Elements past the counts are zero.
+// A format makes a vector of words `along` one line, from `per_word * lanes` neighbours of which those past
+// the count are zero, or `across` `lanes` lines, from their elements at `per_word` neighbouring places of K.
+
+struct Float32Format {
+    static constexpr int64_t per_word = 1;
+    static constexpr bool is_scaled = false;
+
+    static HWY_INLINE Floats along(const auto* from, int64_t count, Floats /*scale*/) {
+        return load(from, count);
+    }
+};
+
 struct Bf16Format {
+    static constexpr int64_t per_word = 2;
     static constexpr bool is_scaled = false;
 
     /// Rounds two vectors to one, in order. Every engine of this format on AVX-512 has the instruction.
@@ -48,12 +59,12 @@ struct Bf16Format {
         return hn::BitCast(floats, load_bits(shorts, from, count));
     }
 
-    static HWY_INLINE Floats across(Floats even, Floats odd, Floats /*scales*/, const float* /*type*/) {
+    static HWY_INLINE Floats across(Floats even, Floats odd, Floats /*scales*/, float /*source*/) {
         const auto both = hn::BitCast(shorts, round(even, odd));
         return interleave(hn::PromoteLowerTo(words, both), hn::PromoteUpperTo(words, both));
     }
 
-    static HWY_INLINE Floats across(Floats even, Floats odd, Floats /*scales*/, const Bf16* /*type*/) {
+    static HWY_INLINE Floats across(Floats even, Floats odd, Floats /*scales*/, Bf16 /*source*/) {
         return hn::Or(hn::BitCast(floats, hn::ShiftRight<16>(hn::BitCast(words, even))), odd);
     }
 };
@@ -61,6 +72,7 @@ struct Bf16Format {
 /// Each line is scaled by a power of two, which is exact, to an L2 norm whose square fits an int32. By
 /// Cauchy-Schwarz, no sum of products can then overflow.
 struct Int16Format {
+    static constexpr int64_t per_word = 2;
     static constexpr bool is_scaled = true;
 
     static HWY_INLINE auto round(Floats x, Floats scale) {
@@ -79,7 +91,7 @@ struct Int16Format {
                                                 round(load(from, count), scale), round(upper, scale)));
     }
 
-    static HWY_INLINE Floats across(Floats even, Floats odd, Floats scales, const void* /*type*/) {
+    static HWY_INLINE Floats across(Floats even, Floats odd, Floats scales, auto /*source*/) {
         return interleave(hn::BitCast(words, round(even, scales)), hn::BitCast(words, round(odd, scales)));
     }
 };
@@ -154,6 +166,7 @@ HWY_INLINE void measure_along(const std::array<const T*, lanes>& lines, int64_t 
 /// `source` has a row for each line. The last line stands in for those that would fill its square.
 template <class Format, class T>
 HWY_NOINLINE HWY_FLATTEN void pack_along(const StoredMatrix& source, const Packed to) {
+    constexpr int64_t side = Format::per_word * lanes;  // of a square, along K
     const int64_t depth = source.columns.extent;
     for (int64_t first = 0; first < source.rows.extent; first += lanes) {
         std::array<const T*, lanes> lines;
@@ -165,10 +178,10 @@ HWY_NOINLINE HWY_FLATTEN void pack_along(const StoredMatrix& source, const Packe
             store(hn::Div(splat(1), load(to.scales() + first)), scales.data());
         }
         for (int64_t word = 0; word < to.words(); word += lanes) {
-            const int64_t left = depth - 2 * word;
+            const int64_t k = Format::per_word * word;
             store_square(to.panels, to.at(first, word), to.stride(), [&](int64_t i) HWY_ATTR {
-                if (left >= 2 * lanes) return Format::along(lines[i] + 2 * word, 2 * lanes, splat(scales[i]));
-                return left > 0 ? Format::along(lines[i] + 2 * word, left, splat(scales[i])) : splat(0);
+                if (depth - k >= side) return Format::along(lines[i] + k, side, splat(scales[i]));
+                return k < depth ? Format::along(lines[i] + k, depth - k, splat(scales[i])) : splat(0);
             });
         }
     }
@@ -197,23 +210,29 @@ HWY_INLINE void measure_across(const StoredMatrix& source, float* units) {
 /// `source` has a column for each line.
 template <class Format, class T>
 HWY_NOINLINE HWY_FLATTEN void pack_across(const StoredMatrix& source, const Packed to) {
+    constexpr int64_t side = Format::per_word * lanes;
     if constexpr (Format::is_scaled) measure_across<T>(source, to.scales());
     for (int64_t word = 0; word < to.words(); word += lanes) {
-        const int64_t depth = std::min(source.rows.extent - 2 * word, 2 * lanes);
-        std::array<const T*, 2 * lanes> rows;
-        for (int64_t k = 0; k < depth; ++k) rows[k] = source.row<T>(2 * word + k);
+        const int64_t depth = std::min(source.rows.extent - Format::per_word * word, side);
+        std::array<const T*, side> rows;
+        for (int64_t k = 0; k < depth; ++k) rows[k] = source.row<T>(Format::per_word * word + k);
         for (int64_t first = 0; first < source.columns.extent; first += lanes) {
             const int64_t left = source.columns.extent - first;
-            const bool is_whole = depth == 2 * lanes && left >= lanes;
             const Floats scales = Format::is_scaled ? hn::Div(splat(1), load(to.scales() + first)) : splat(1);
-            const auto part = [&](int64_t k)
-                                  HWY_ATTR { return k < depth ? load(rows[k] + first, left) : splat(0); };
+            const auto whole_row = [&](int64_t k) HWY_ATTR { return load(rows[k] + first); };
+            const auto partial_row = [&](int64_t k) HWY_ATTR {
+                return k < depth ? load(rows[k] + first, left) : splat(0);
+            };
+            const auto words_from = [&](const auto& row, int64_t i) HWY_ATTR {
+                if constexpr (Format::per_word == 1) {
+                    return row(i);
+                } else {
+                    return Format::across(row(2 * i), row(2 * i + 1), scales, T{});
+                }
+            };
+            const bool is_whole = depth == side && left >= lanes;
             store_square(to.strips, to.at(first, word), to.stride(), [&](int64_t i) HWY_ATTR {
-                constexpr const T* type = nullptr;
-                if (is_whole)
-                    return Format::across(load(rows[2 * i] + first), load(rows[2 * i + 1] + first), scales,
-                                          type);
-                return Format::across(part(2 * i), part(2 * i + 1), scales, type);
+                return is_whole ? words_from(whole_row, i) : words_from(partial_row, i);
             });
         }
     }

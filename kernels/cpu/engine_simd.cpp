@@ -31,7 +31,11 @@ HWY_NOINLINE void write_any_sums(const Matrix& sums, float factor, const StoredM
 
 namespace {
 
-// The instructions, which each add two products to every lane.
+// The instructions, which each add the products of two words to every lane.
+
+struct DotFloat32 : Fma {
+    using Format = Float32Format;
+};
 
 struct DotBf16 {
     using Format = Bf16Format;
@@ -75,14 +79,15 @@ struct DotInt16 {
 
 /// What the tiles of a strip have in common. The addend and C may have rows left out, so each has an address.
 struct Strip {
-    Strips a;
-    Panels b;
-    StoredMatrix addend;
-    StoredMatrix c;
+    const Strips& a;
+    const Panels& b;
+    const StoredMatrix& addend;
+    const StoredMatrix& c;
+    Range rows;
     std::array<std::byte*, tile_rows> addend_rows;
     std::array<std::byte*, tile_rows> c_rows;
-    Lookahead::Cursor ahead;
-    int64_t lines_at_a_time;
+    Lookahead::Cursor ahead{};
+    int64_t lines_at_a_time = 0;
 };
 
 template <class T>
@@ -104,7 +109,7 @@ HWY_INLINE void write_tile(Sums<rows, vectors, Dot>& sums, const Strip& strip, i
             });
         });
     }
-    if constexpr (vectors == 2 && !Dot::Format::is_scaled) {
+    if constexpr (vectors == 2 && std::is_same_v<Dot, DotBf16>) {
         if (strip.c.dtype == DType::BF16) {
             ORTRAIN_UNROLLED for (int i = 0; i < rows; ++i) {
                 hn::StoreU(hn::BitCast(shorts, Bf16Format::round(sums.at(i, 0), sums.at(i, 1))), shorts,
@@ -124,7 +129,7 @@ HWY_INLINE void write_tile(Sums<rows, vectors, Dot>& sums, const Strip& strip, i
 template <int rows, int vectors, class Dot>
 HWY_NOINLINE HWY_FLATTEN void multiply_tiles(Strip& strip, Range columns) {
     constexpr int64_t width = vectors * lanes;
-    const Matrix a = strip.a.words;
+    const Matrix a = strip.a.words.band(strip.rows);
     const int64_t lines_at_a_time = strip.lines_at_a_time;
     Lookahead::Cursor ahead = strip.ahead;
     for (int64_t column = columns.begin; column < columns.end; column += width) {
@@ -136,7 +141,8 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tiles(Strip& strip, Range columns) {
         }
         if constexpr (Dot::Format::is_scaled) {
             sums.for_each([&](Floats& sum, int i, int j) HWY_ATTR {
-                sum = hn::Mul(hn::ConvertTo(floats, hn::BitCast(ints, sum)), splat(strip.a.scales[i]));
+                sum = hn::Mul(hn::ConvertTo(floats, hn::BitCast(ints, sum)),
+                              splat(strip.a.scales[strip.rows.begin + i]));
                 sum = hn::Mul(sum, load(strip.b.scales + column + j * lanes));
             });
         }
@@ -148,20 +154,20 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tiles(Strip& strip, Range columns) {
         sums.for_each([&](Floats sum, int i, int j)
                           HWY_ATTR { store(sum, &spilled[i * width + j * lanes]); });
         const Range within = Range{column, columns.end}.first(width);
-        write_any_sums({spilled.data(), rows, width}, strip.b.factor, strip.addend.block({0, a.rows}, within),
-                       strip.c.block({0, a.rows}, within));
+        write_any_sums({spilled.data(), rows, width}, strip.b.factor, strip.addend.block(strip.rows, within),
+                       strip.c.block(strip.rows, within));
     }
     strip.ahead = ahead;
 }
 
-/// The baseline's speed does not matter, so it has only the highest tiles.
+/// To save compile time, the baseline has only the highest tiles.
 template <int vectors, class Dot>
 void multiply_lowest_tiles(Strip& strip, Range columns) {
     constexpr int third = tile_rows / 3;
     if (columns.empty()) return;
     if constexpr (lanes > 4) {
-        if (strip.c.rows.extent <= third) return multiply_tiles<third, vectors, Dot>(strip, columns);
-        if (strip.c.rows.extent <= 2 * third) return multiply_tiles<2 * third, vectors, Dot>(strip, columns);
+        if (strip.rows.size() <= third) return multiply_tiles<third, vectors, Dot>(strip, columns);
+        if (strip.rows.size() <= 2 * third) return multiply_tiles<2 * third, vectors, Dot>(strip, columns);
     }
     multiply_tiles<tile_rows, vectors, Dot>(strip, columns);
 }
@@ -175,18 +181,17 @@ void multiply(const Strips& a, const Panels& b, const StoredMatrix& addend, cons
     const float per_turn =
         1.0F / std::max<int64_t>(divide_up(columns, width) * a.words.columns / unrolling, 1);
     const Range rows{0, c.rows.extent};
+    Strip strip{a, b, addend, c};
+    Lookahead ahead;
     for (Range these = rows.first(tile_rows); !these.empty(); these = rows.after(these)) {
-        Lookahead ahead;
+        ahead.clear();
         ahead.add_for_strip(a.words, addend, c, these, prefetch);
-        Strip strip{.a = a.band(these),
-                    .b = b,
-                    .addend = addend.band(these),
-                    .c = c.band(these),
-                    .ahead = ahead.start(),
-                    .lines_at_a_time = static_cast<int64_t>(ahead.lines() * per_turn + 0.99F)};
+        strip.rows = these;
+        strip.ahead = ahead.start();
+        strip.lines_at_a_time = static_cast<int64_t>(ahead.lines() * per_turn + 0.99F);
         for (int64_t i = 0; i < these.size(); ++i) {
-            strip.c_rows[i] = strip.c.row<std::byte>(i);
-            if (addend.data) strip.addend_rows[i] = strip.addend.row<std::byte>(i);
+            strip.c_rows[i] = c.row<std::byte>(these.begin + i);
+            if (addend.data) strip.addend_rows[i] = addend.row<std::byte>(these.begin + i);
         }
         multiply_lowest_tiles<tile_vectors, Dot>(strip, {0, wide_columns});
         multiply_lowest_tiles<1, Dot>(strip, {wide_columns, columns});
@@ -194,30 +199,34 @@ void multiply(const Strips& a, const Panels& b, const StoredMatrix& addend, cons
 }
 
 template <class Dot>
-constexpr Engine engine_of(std::string_view name, double speed, int64_t least_extent) {
+constexpr Engine engine_of(std::string_view name, double speed, int64_t least_extent = 0) {
+    using Format = Dot::Format;
     return {.name = name,
-            .per_word = 2,
+            .per_word = Format::per_word,
             .mr = tile_rows,
             .nr = tile_vectors * lanes,
-            .kr = 2 * unrolling,
+            .kr = Format::per_word * unrolling,
             .speed = speed,
             .least_extent = least_extent,
-            .pack_a = pack_a<typename Dot::Format>,
-            .pack_b = pack_b<typename Dot::Format>,
+            .pack_a = pack_a<Format>,
+            .pack_b = pack_b<Format>,
             .multiply = multiply<Dot>};
 }
 
 #if HWY_TARGET == HWY_AVX3
-constexpr Engine bf16 = engine_of<DotBf16>("avx512-bf16", 2, 1);
-constexpr Engine vnni = engine_of<DotVnni>("avx512-vnni", 2, 64);
-constexpr SimdEngines engines{.bf16 = &bf16, .vnni = &vnni};
+constexpr Engine bf16 = engine_of<DotBf16>("avx512-bf16", 2);
+constexpr Engine vnni = engine_of<DotVnni>("avx512-vnni", 2);
+constexpr Engine fma = engine_of<DotFloat32>("avx512-fma", 1);
+constexpr SimdEngines engines{.bf16 = &bf16, .vnni = &vnni, .fma = &fma};
 #elif HWY_TARGET == HWY_AVX2
-constexpr Engine vnni = engine_of<DotVnni>("avx2-vnni", 2, 64);
-constexpr Engine int16 = engine_of<DotInt16>("avx2-int16", 1.5, 128);
-constexpr SimdEngines engines{.vnni = &vnni, .int16 = &int16};
+constexpr Engine vnni = engine_of<DotVnni>("avx2-vnni", 2);
+constexpr Engine int16 = engine_of<DotInt16>("avx2-int16", 1.5, 48);
+constexpr Engine fma = engine_of<DotFloat32>("avx2-fma", 1);
+constexpr SimdEngines engines{.vnni = &vnni, .int16 = &int16, .fma = &fma};
 #else
-constexpr Engine bf16 = engine_of<DotBf16>("emulated-bf16", 0.5, 1);
-constexpr SimdEngines engines{.bf16 = &bf16};
+constexpr Engine bf16 = engine_of<DotBf16>("emulated-bf16", 0.5);
+constexpr Engine fma = engine_of<DotFloat32>("baseline-fma", 1);
+constexpr SimdEngines engines{.bf16 = &bf16, .fma = &fma};
 #endif
 
 }  // namespace

@@ -84,6 +84,7 @@ const Engine& emulated_amx() {
         const std::vector<const Engine*> all = runnable_engines();
         const auto bf16 =
             std::ranges::find_if(all, [](const Engine* one) { return one->name.ends_with("-bf16"); });
+        REQUIRE(bf16 != all.end());
         return amx::engine<EmulatedAmx>("emulated-amx", **bf16);
     }();
     return engine;
@@ -115,7 +116,7 @@ void check(const cases::Cases& table) {
         for (const Engine* engine : all_engines()) {
             const Forcing forcing(*engine);
             cases::Trial& trial =
-                engine->is_float32() && test.engine_tolerance > 0 ? exact_trial : rounding_trial;
+                engine->per_word == 1 && test.engine_tolerance > 0 ? exact_trial : rounding_trial;
             const std::string fault = trial.fault_of(*provider, *provider->prepare(test.kernel));
             INFO(
                 fmt::format("{} {}, on {}: {}", test.kernel.name(), test.kernel.origin, engine->name, fault));

@@ -22,6 +22,7 @@ public:
     /// A place in the list, small enough to live in registers.
     class Cursor {
     public:
+        Cursor() = default;
         explicit Cursor(const Run* run) : left_(*run), run_(run) {}
 
         [[gnu::always_inline]] void fetch(int64_t lines) {
@@ -33,8 +34,8 @@ public:
         }
 
     private:
-        Run left_;
-        const Run* run_;
+        Run left_{};
+        const Run* run_ = nullptr;
     };
 
     /// `rows` stretches of `bytes` each, `step` bytes apart. What the list has no room for is left out.
@@ -66,7 +67,7 @@ public:
         add_share(prefetch, strip, c.rows);
     }
 
-    /// The same for a 16-bit engine, whose addend is seldom C itself.
+    /// The same for a bf16 engine, whose addend is seldom C itself.
     void add_for_strip(const Matrix& a, const StoredMatrix& addend, const StoredMatrix& c, Range strip,
                        const Prefetch& prefetch) {
         const Range following = Range{0, c.rows.extent}.after(strip);
@@ -76,6 +77,8 @@ public:
             add(addend.band(following).footprint());
         add_share(prefetch, strip, c.rows.extent);
     }
+
+    void clear() { lines_ = size_ = 0; }
 
     int64_t lines() const { return lines_; }
 

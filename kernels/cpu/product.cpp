@@ -13,17 +13,6 @@ HWY_BEFORE_NAMESPACE();
 namespace ortrain::cpu::HWY_NAMESPACE {
 namespace {
 
-struct Fma {
-    static HWY_INLINE void add(Floats& sum, Floats a, Floats b) {
-#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
-        // Left to choose among the instruction's forms, GCC moves the sums from register to register.
-        asm("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
-#else
-        sum = hn::MulAdd(a, b, sum);
-#endif
-    }
-};
-
 /// All but the last vector of each row are whole.
 template <int vectors, bool adds>
 HWY_INLINE void write_tile(auto& sums, const float* addend, int64_t addend_stride, float* c, int64_t c_stride,

@@ -25,7 +25,7 @@ struct Panels {
     int64_t rows = 0;
     int64_t columns = 0;
 
-    /// The 16-bit engines multiply their sums by the factor, and the int16 engines by each column's scale
+    /// The bf16 engines multiply their sums by the factor, and the int16 engines by each column's scale
     /// too.
     float* scales = nullptr;
     float factor = 1;

@@ -20,6 +20,17 @@ constexpr int tile_vectors = 2;
 /// The steps along the shared axis from one prefetch to the next.
 constexpr int64_t unrolling = 4;
 
+struct Fma {
+    static HWY_INLINE void add(Floats& sum, Floats a, Floats b) {
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+        // Left to choose among the instruction's forms, GCC moves the sums from register to register.
+        asm("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+#else
+        sum = hn::MulAdd(a, b, sum);
+#endif
+    }
+};
+
 /// The sums of one tile of C. `MultiplyAdd::add(sum, a, b)` takes in one word of each operand.
 template <int rows, int vectors, class MultiplyAdd, bool a_by_rows = true>
 class Sums {

@@ -183,6 +183,36 @@ HWY_INLINE void transfer(const TileCall& call, bool contiguous, TileLoop (*scala
     scalar(dtype)(rest);
 }
 
+/// Whether the memory's side of a transfer lies by columns, and has at least a square.
+template <class T>
+bool transposes(const TileCall& call, const Tile& memory, const Tile& in_register) {
+    return memory.row_step == sizeof(T) && memory.column_step != 0 && in_register.column_step != 0 &&
+           std::min(call.rows, call.columns) >= lanes;
+}
+
+/// A transfer by squares. The last along each axis overlaps the one before it.
+template <class T, bool loads>
+void transfer_transposing(const TileCall& call) {
+    const Tile from = call.operands[0];
+    const Tile to = call.result;
+    HWY_ALIGN std::array<float, lanes * lanes> square;
+    for (int64_t i = 0; i < call.rows; i += lanes) {
+        const int64_t row = std::min(i, call.rows - lanes);
+        for (int64_t j = 0; j < call.columns; j += lanes) {
+            const int64_t column = std::min(j, call.columns - lanes);
+            if constexpr (loads) {
+                for (int64_t k = 0; k < lanes; ++k)
+                    store(load(from.at<T>(row, column + k)), &square[k * lanes]);
+                transpose_square(square.data(), lanes, to.at<float>(row, column), to.row_step / 4);
+            } else {
+                transpose_square(from.at<float>(row, column), from.row_step / 4, square.data(), lanes);
+                for (int64_t k = 0; k < lanes; ++k)
+                    store(load(&square[k * lanes]), to.at<T>(row, column + k));
+            }
+        }
+    }
+}
+
 template <DType dtype>
 void load_tile(const TileCall& call) {
     if (call.result.column_step == 0 && dtype == DType::F32) {
@@ -193,12 +223,20 @@ void load_tile(const TileCall& call) {
         }
         return;
     }
+    if constexpr (dtype == DType::F32 || dtype == DType::BF16) {
+        if (transposes<Element<dtype>>(call, call.operands[0], call.result))
+            return transfer_transposing<Element<dtype>, true>(call);
+    }
     const bool contiguous = call.operands[0].column_step == sizeof(Element<dtype>);
     transfer<Element<dtype>, float>(call, contiguous, scalar_load, dtype);
 }
 
 template <DType dtype>
 void store_tile(const TileCall& call) {
+    if constexpr (dtype == DType::F32 || dtype == DType::BF16) {
+        if (transposes<Element<dtype>>(call, call.result, call.operands[0]))
+            return transfer_transposing<Element<dtype>, false>(call);
+    }
     const bool contiguous = call.result.column_step == sizeof(Element<dtype>);
     transfer<float, Element<dtype>>(call, contiguous, scalar_store, dtype);
 }
