@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <random>
@@ -86,6 +87,11 @@ Cases with_bf16_images(const Cases& passes) {
     cases[0].kernel.inputs[1].dtype = cases[1].kernel.inputs[1].dtype = DType::F32;
     cases[2].kernel.outputs[0].dtype = DType::F32;
     for (Case& pass : cases) pass.tolerance = 1e-5;
+    // A provider may round the weights' gradient to bfloat16, which holds integers up to 256.
+    std::minstd_rand random;
+    for (int i = 0; i < 2 * 1009; ++i)
+        cases[2].values[i % 2].push_back(static_cast<double>(random() % 3) - 1);
+    cases[2].values[1].pop_back();  // so that the two do not repeat together
     return cases;
 }
 

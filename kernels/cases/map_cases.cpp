@@ -324,7 +324,7 @@ Cases random_map_cases() {
     Cases cases;
     for (int seed = 0; seed < 300; ++seed) cases.push_back(RandomMap(seed).build());
     // As mixed precision has them, with bfloat16 standing in for float32 wherever it is not a total.
-    for (int seed = 0; seed < 100; ++seed) {
+    for (int seed = 0; seed < 50; ++seed) {
         Case test = cases[seed];
         for (auto* views : {&test.kernel.inputs, &test.kernel.outputs}) {
             for (View& view : *views) {

@@ -70,7 +70,7 @@ std::unique_ptr<PreparedKernel> prepare_patch_conv(const Convolution& conv, cons
 Bf16Images bf16_images_of_patch_conv(const Convolution& conv, const Engine& engine);
 
 /// A 3 x 3 window with no strides, dilations or groups, and channels in multiples of 16. It multiplies in
-/// float32, since its transforms would magnify the rounding of a bf16 engine.
+/// float32, since its transforms would magnify the rounding of 16-bit operands.
 std::unique_ptr<PreparedKernel> prepare_winograd_conv(const Convolution& conv, int threads);
 Bf16Images bf16_images_of_winograd_conv(const Convolution& conv);
 

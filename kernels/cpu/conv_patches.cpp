@@ -1,3 +1,5 @@
+#include <functional>
+
 #include "kernels/cpu/conv.h"
 #include "kernels/cpu/targets.h"
 

@@ -1,9 +1,10 @@
+#include <algorithm>
 #include <cmath>
 #include <random>
 
 #include "kernels/cpu/engine.h"
 
-// The check that an engine passes before its first use. It takes about a millisecond.
+// The check that an engine passes before its first use.
 namespace ortrain::cpu {
 namespace {
 
@@ -12,26 +13,27 @@ constexpr int64_t m = 45;
 constexpr int64_t k = 75;
 constexpr int64_t n = 75;
 
-/// A matrix of random numbers from -1 to 1, which bfloat16 holds exactly.
+/// A matrix of random multiples of 1/256 between -1 and 1, which every engine holds exactly.
 class Sample {
 public:
-    Sample(int64_t rows, int64_t columns, DType dtype, bool by_rows, std::minstd_rand& random)
-        : values_(rows * columns), bytes_(values_.size()) {
-        for (float& value : values_) value = static_cast<float>(random() % 511) / 256 - 255.0F / 256;
-        const StoredMatrix lines = [&](int64_t count, int64_t length) {
-            const StoredMatrix stored{
-                reinterpret_cast<std::byte*>(bytes_.data()), dtype, {count, length}, {length, 1}};
-            stored.write({values_.data(), count, length});
-            return stored;
-        }(by_rows ? rows : columns, by_rows ? columns : rows);
-        matrix_ = by_rows ? lines : lines.transposed();
+    Sample(int64_t rows, int64_t columns, DType dtype, bool by_rows, int seed) : memory_(rows * columns) {
+        std::minstd_rand random(seed);
+        std::vector<float> values(rows * columns);
+        for (float& value : values) value = (static_cast<float>(random() % 511) - 255) / 256;
+        const Matrix lines =
+            by_rows ? Matrix{values.data(), rows, columns} : Matrix{values.data(), columns, rows};
+        const StoredMatrix stored{reinterpret_cast<std::byte*>(memory_.data()),
+                                  dtype,
+                                  {lines.rows, lines.columns},
+                                  {lines.columns, 1}};
+        stored.write(lines);
+        matrix_ = by_rows ? stored : stored.transposed();
     }
 
     const StoredMatrix& matrix() const { return matrix_; }
 
 private:
-    std::vector<float> values_;
-    std::vector<float> bytes_;
+    std::vector<float> memory_;
     StoredMatrix matrix_;
 };
 
@@ -47,13 +49,11 @@ std::vector<float> multiply_add(const Engine& engine, const StoredMatrix& a, con
 }
 
 bool agrees(const Engine& engine, DType dtype, bool by_rows) {
-    std::minstd_rand random;
-    const Sample a(m, k, dtype, by_rows, random);
-    const Sample b(k, n, dtype, by_rows, random);
-    std::minstd_rand again = random;
-    const Sample c(m, n, dtype, true, random);
-    const Sample wide_c(m, n, DType::F32, true, again);
-    // These operands are exact in every engine, and their sums in float32. Only C's type rounds.
+    const Sample a(m, k, dtype, by_rows, 1);
+    const Sample b(k, n, dtype, by_rows, 2);
+    const Sample c(m, n, dtype, true, 3);
+    const Sample wide_c(m, n, DType::F32, true, 3);
+    // The sums are exact in float32, so only C's type rounds.
     const float tolerance = dtype == DType::F32 ? 0 : 0x1p-8F;
     return std::ranges::equal(multiply_add(engine, a.matrix(), b.matrix(), c.matrix()),
                               multiply_add(float32_engine, a.matrix(), b.matrix(), wide_c.matrix()),
