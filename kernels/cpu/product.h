@@ -25,8 +25,7 @@ struct Panels {
     int64_t rows = 0;
     int64_t columns = 0;
 
-    /// The bf16 engines multiply their sums by the factor, and the int16 engines by each column's scale
-    /// too.
+    /// The bf16 engines multiply their sums by the factor, and those in int16 also by each column's scale.
     float* scales = nullptr;
     float factor = 1;
 
