@@ -1,6 +1,7 @@
 #include "kernels/cpu/cpu.h"
 
 #include "base/machine.h"
+#include "kernels/cpu/engine.h"
 #include "kernels/cpu/kernels.h"
 #include "kernels/reference/host.h"
 #include "kernels/reference/reference.h"
@@ -24,6 +25,8 @@ public:
     }
 
     std::optional<Peaks> measure_peaks() override { return cpu::measure_peaks(threads_); }
+
+    std::vector<std::string> take_warnings() override { return cpu::take_engine_warnings(); }
 
 private:
     using Prepared = std::unique_ptr<PreparedKernel>;
@@ -51,7 +54,8 @@ private:
         return fits_float32(launch) ? cpu::prepare_attention(launch, threads_) : nullptr;
     }
     Prepared prepare_fast(const kernel::Pool&, const Kernel& launch) const {
-        return fits_float32(launch) ? cpu::prepare_widened(launch, threads_, cpu::prepare_pool) : nullptr;
+        if (!fits_float32(launch)) return nullptr;
+        return cpu::prepare_widened(launch, threads_, cpu::prepare_pool, cpu::bf16_operands_of_pool(launch));
     }
     Prepared prepare_fast(const kernel::Gather&, const Kernel& launch) const {
         return cpu::prepare_gather(launch, threads_);

@@ -27,9 +27,6 @@ using Prepare = std::function<std::unique_ptr<PreparedKernel>(const Kernel&, int
 std::unique_ptr<PreparedKernel> prepare_widened(const Kernel& kernel, int threads, const Prepare& prepare,
                                                 const Bf16Operands& takes);
 
-/// The same for a Pool.
-std::unique_ptr<PreparedKernel> prepare_widened(const Kernel& kernel, int threads, const Prepare& prepare);
-
 Peaks measure_peaks(int threads);
 
 /// Regions of a workspace start at multiples of this, so that threads share no cache line.

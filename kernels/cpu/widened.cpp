@@ -156,8 +156,4 @@ std::unique_ptr<PreparedKernel> prepare_widened(const Kernel& kernel, int thread
     return prepare(kernel, threads);
 }
 
-std::unique_ptr<PreparedKernel> prepare_widened(const Kernel& kernel, int threads, const Prepare& prepare) {
-    return prepare_widened(kernel, threads, prepare, bf16_operands_of_pool(kernel));
-}
-
 }  // namespace ortrain::cpu
