@@ -65,11 +65,11 @@ ortrain_folder(lib/program USES ortrain_ops TESTS_USE ortrain_autodiff ortrain_r
 ortrain_folder(lib/memory USES ortrain_program TESTS_USE ortrain_reference)
 ortrain_folder(kernels/reference USES ortrain_program)
 ortrain_folder(kernels/cases COLD USES ortrain_program PRIVATELY ortrain_reference)
-ortrain_folder(kernels/cpu USES ortrain_program
+ortrain_folder(kernels/cpu SIMD USES ortrain_program
                PRIVATELY ortrain_reference hwy::hwy xbyak::xbyak
                TESTS_USE ortrain_cases ortrain_reference hwy::hwy)
 # A fused multiply-add would round a value differently in each kernel that computes it.
-target_compile_options(ortrain_cpu PRIVATE -ffp-contract=off -fopenmp-simd)
+target_compile_options(ortrain_cpu PRIVATE -ffp-contract=off)
 if(ORTRAIN_SANITIZE)
   target_compile_options(ortrain_cpu PRIVATE -fno-sanitize=fuzzer-no-link)
   # It calls machine code of its own making, which has no signature before it for UBSan to read.

@@ -57,7 +57,7 @@ endfunction()
 
 # Makes the library ortrain_<name> from a folder's sources, and <name>_test from its *_test.cpp files.
 function(ortrain_folder folder)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "COLD" "" "USES;PRIVATELY;TESTS_USE")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "COLD;SIMD" "" "USES;PRIVATELY;TESTS_USE")
   cmake_path(GET folder FILENAME name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   set(tests ${sources})
@@ -66,7 +66,10 @@ function(ortrain_folder folder)
 
   add_library(ortrain_${name} STATIC ${sources})
   target_link_libraries(ortrain_${name} PUBLIC ortrain_settings ${arg_USES} PRIVATE ${arg_PRIVATELY})
-  if(arg_COLD)
+  if(arg_SIMD)  # whose flag no other folder's headers were precompiled with
+    target_compile_options(ortrain_${name} PRIVATE -fopenmp-simd)
+    target_precompile_headers(ortrain_${name} PRIVATE ${ortrain_common_headers})
+  elseif(arg_COLD)
     ortrain_compile(ortrain_${name} COLD)
   else()
     ortrain_compile(ortrain_${name} HOT)

@@ -38,7 +38,7 @@ void MetricsFile::on_evaluation(const StepReport& after, const Evaluation& evalu
 
 void MetricsFile::on_restart() {
     cut_after(path_, 0);
-    std::rewind(file_.get());
+    std::fseek(file_.get(), 0, SEEK_END);  // fails only on a pipe, which cannot be cut either
 }
 
 void MetricsFile::append(const std::string& line) {

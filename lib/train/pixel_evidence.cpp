@@ -252,7 +252,7 @@ std::optional<Normalization> shown_by_loss(const ImageTask& model, bool is_pretr
     LossTrial trial(model.task, model.examples, model.threads, ways, affordable_images(model, ways));
     if (trial.examples() < fewest) return std::nullopt;
     const double baseline = trial.baseline();
-    if (const double five_classes = 1.5; !is_pretrained && !(trial.classifies() && baseline > five_classes))
+    if (const double five_classes = 1.5; !is_pretrained && (!trial.classifies() || baseline <= five_classes))
         return std::nullopt;
 
     Numbers losses;

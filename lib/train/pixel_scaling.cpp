@@ -40,7 +40,7 @@ Choice from_weights(const ImageTask& model) {
 Choice choose(const ImageTask& model, bool are_files) {
     // ortrain records any other choice, so a model that it trained on arrays had bytes from 0 to 1.
     const bool is_own = is_trained(model.task.model);
-    const Choice as_trained{{}, "leaves pixels from 0 to 1, as in training"};
+    Choice as_trained{{}, "leaves pixels from 0 to 1, as in training"};
     if (is_own && !are_files) return as_trained;
 
     // Beside a graph that does the scaling, the files describe the model from before that was added.

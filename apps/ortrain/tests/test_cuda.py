@@ -159,7 +159,7 @@ def test_a_steady_step_is_one_graph_launch_and_one_wait(emulated, tmp_path):
     save_convnet(tmp_path)
     calls = []
     for steps in (3, 13):
-        emulated(*JOB, *CUDA, "--steps", steps, trace=tmp_path / f"{steps}.trace")
+        emulated(*JOB, *CUDA, "--steps", steps, "--lr", 0.001, trace=tmp_path / f"{steps}.trace")
         calls.append(Counter((tmp_path / f"{steps}.trace").read_text().split()))
     steady = calls[1] - calls[0]
     assert steady.pop("cudaGraphLaunch") == steady.pop("cudaStreamSynchronize") == 10
