@@ -177,6 +177,8 @@ private:
             return log_.note("recipe of the checkpoint: " + report_.recipe.as_flags());
         }
         Evidence evidence = evidence_of(job_, steps_);
+        if (evidence.body && !evidence.has_adapters && !options_.init_from.empty())
+            evidence.body->is_pretrained = true;
         if (can_afford_probe(job_, steps_, world_)) {
             start_runner();
             evidence.probe = probe_gradient(*runner_);
@@ -316,7 +318,10 @@ private:
 
     void save_checkpoint() {
         finite_weights(runner_->session(), now_.step);
-        write_checkpoint(checkpoint_in(folder_), runner_->session(), now_);
+        Manifest manifest = now_;
+        // A resumed run may no longer be told where this one began, and so could not start again.
+        if (!options_.init_from.empty()) manifest.watchdog.reset();
+        write_checkpoint(checkpoint_in(folder_), runner_->session(), std::move(manifest));
     }
 
     void save_interrupted() {

@@ -38,7 +38,8 @@ struct Tolerance {
 };
 
 constexpr Tolerance pretrained_body{0.0015, 0.08};
-constexpr Tolerance renormalized_body{0.008, 0.25};  // batch norm undoes the drift of each layer
+constexpr Tolerance convolutional_body{0.003, 0.08};  // with no attention to collapse
+constexpr Tolerance renormalized_body{0.008, 0.25};   // batch norm undoes the drift of each layer
 constexpr Tolerance fresh_body{0.25, 0.4};
 constexpr Tolerance adapters{0.16, 0.2};
 constexpr Tolerance new_head{0.6, 0.25};
@@ -79,11 +80,19 @@ double sgd_rate(const Evidence& evidence, double clip_norm) {
 
 const Tolerance& tolerance_of_body(const Evidence& evidence) {
     if (!evidence.body->is_pretrained) return evidence.has_adapters ? adapters : fresh_body;
-    return evidence.normalizes_batches ? renormalized_body : pretrained_body;
+    if (evidence.normalizes_batches) return renormalized_body;
+    return evidence.is_convolutional ? convolutional_body : pretrained_body;
 }
 
 bool is_in_nats(const Head& head) {
     return head.kind && head.weight == 1 && (has_classes(*head.kind) || head.kind == LossKind::BceLogits);
+}
+
+bool is_convolutional(const OnnxGraph& graph) {
+    const auto count = [&](std::string_view type) {
+        return std::ranges::count(graph.nodes, type, &OnnxNode::op_type);
+    };
+    return count("Conv") > count("MatMul") + count("Gemm") + count("Attention");
 }
 
 /// Training leaves no mark on matrices that are tiny, but such a model is quick to try on the data.
@@ -177,6 +186,7 @@ Evidence evidence_of(const Job& job, int64_t step_count) {
                           !has_adapters && (is_trained(task.model) || is_pretrained(task) || has_skill(job))),
             .head = group(head, false),
             .has_adapters = has_adapters,
+            .is_convolutional = is_convolutional(task.model.graph()),
             .normalizes_batches = !steps.recipe().statistics.empty(),
             .loss_is_in_nats = std::ranges::all_of(heads, is_in_nats),
             .predicts_tokens = heads.front().kind == LossKind::CausalLm,

@@ -49,6 +49,7 @@ struct Evidence {
     std::optional<Group> body;  ///< all but a new head
     std::optional<Group> head;
     bool has_adapters = false;
+    bool is_convolutional = false;
     bool normalizes_batches = false;
     bool loss_is_in_nats = false;  ///< as that of classes is, so that its size means something
     bool predicts_tokens = false;
