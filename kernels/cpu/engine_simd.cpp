@@ -200,7 +200,7 @@ void multiply(const Strips& a, const Panels& b, const StoredMatrix& addend, cons
 
 template <class Dot>
 constexpr Engine engine_of(std::string_view name, double speed, int64_t least_extent = 0) {
-    using Format = typename Dot::Format;
+    using Format = Dot::Format;
     return {.name = name,
             .per_word = Format::per_word,
             .mr = tile_rows,

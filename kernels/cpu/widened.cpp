@@ -28,7 +28,7 @@ std::vector<View> operands_of(const Kernel& kernel) {
 }
 
 bool needs_copy(const View& view, bool takes_bf16) {
-    return view.dtype != DType::F32 && !(takes_bf16 && view.dtype == DType::BF16);
+    return view.dtype != DType::F32 && (!takes_bf16 || view.dtype != DType::BF16);
 }
 
 /// Runs a kernel on a few examples at a time, with float32 copies of the halves that it does not take.
