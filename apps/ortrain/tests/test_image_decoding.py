@@ -116,6 +116,7 @@ def test_both_remedies_for_an_unreadable_image_work(ortrain, photos):
 
 
 @pytest.mark.parametrize("validation", [["--val-split", 0.3], ["--val-data", "photos"]])
+@pytest.mark.unsanitized
 def test_large_images_stay_in_the_plan_on_many_threads(ortrain, tmp_path, validation):
     save_probe(tmp_path, (3, 16, 16), 2)
     pixels = np.tile(integers(256, 100, 3000, 4).astype("u1"), (20, 1, 1))
