@@ -5,6 +5,7 @@ option(ORTRAIN_CUDA "Build the CUDA provider, if its toolkit is found" ON)
 option(ORTRAIN_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(ORTRAIN_WERROR "Treat warnings as errors" OFF)
 option(ORTRAIN_SANITIZE "Stop at the first bad memory access or undefined behaviour; needs Clang" OFF)
+option(ORTRAIN_FUZZ "With ORTRAIN_SANITIZE, add libFuzzer's counters" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -38,7 +39,6 @@ find_package(tomlplusplus REQUIRED)
 find_package(utf8proc REQUIRED)
 find_package(xbyak REQUIRED)
 find_package(ZLIB REQUIRED)
-pkg_check_modules(mpich mpich>=4)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 if(ORTRAIN_TESTS)
   find_package(Catch2 3 REQUIRED)
@@ -52,6 +52,7 @@ include(cmake/schema.cmake)
 # Each folder uses only those above it, and the linker holds it to that.
 ortrain_folder(lib/base USES fmt::fmt PRIVATELY ${CMAKE_DL_LIBS})
 set_property(SOURCE lib/base/plugin.cpp PROPERTY COMPILE_DEFINITIONS ${ortrain_plugin_symbol})
+ortrain_folder(lib/options COLD USES ortrain_base)
 ortrain_folder(lib/graph USES ortrain_base)
 ortrain_folder(lib/ops COLD USES ortrain_graph TESTS_USE ortrain_autodiff ortrain_runtime)
 ortrain_folder(lib/onnx COLD USES ortrain_ops
@@ -75,31 +76,37 @@ if(ORTRAIN_SANITIZE)
   # It calls machine code of its own making, which has no signature before it for UBSan to read.
   set_property(SOURCE kernels/cpu/map.cpp PROPERTY COMPILE_OPTIONS -fno-sanitize=function)
 endif()
-if(mpich_FOUND)
-  # Its package file also lists what only a static link needs.
-  find_library(mpich_library mpi HINTS ${mpich_LIBDIR} REQUIRED)
-  ortrain_plugin(mpi SOURCES kernels/mpi/world.cpp USES ${mpich_library})
-  target_include_directories(ortrain_mpi SYSTEM PRIVATE ${mpich_INCLUDEDIR})
-  target_compile_definitions(ortrain_mpi PRIVATE MPICH_SKIP_MPICXX)
-endif()
+add_subdirectory(kernels/mpi)
 if(ORTRAIN_CUDA)
   include(cmake/cuda.cmake)
 endif()
-ortrain_folder(lib/runtime USES ortrain_memory PRIVATELY ortrain_reference ortrain_cpu TESTS_USE ortrain_autodiff)
-ortrain_folder(lib/transform COLD USES ortrain_autodiff ortrain_runtime)
+ortrain_folder(lib/runtime USES ortrain_memory PRIVATELY ortrain_reference ortrain_cpu
+               TESTS_USE ortrain_autodiff ortrain_reference)
+ortrain_folder(lib/transform COLD USES ortrain_autodiff ortrain_runtime TESTS_USE ortrain_reference)
 ortrain_folder(lib/text USES ortrain_base
-               PRIVATELY Iconv::Iconv nlohmann_json::nlohmann_json PCRE2::8BIT utf8proc::utf8proc)
+               PRIVATELY nlohmann_json::nlohmann_json PCRE2::8BIT utf8proc::utf8proc)
 # Reading a tokenizer.json takes far longer to optimise than to run.
 set_property(SOURCE lib/text/pipeline.cpp PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
 set_property(SOURCE lib/text/pipeline.cpp PROPERTY SKIP_PRECOMPILE_HEADERS ON)
-ortrain_folder(lib/data USES ortrain_text
-               PRIVATELY libjpeg-turbo::turbojpeg libzip::zip nlohmann_json::nlohmann_json
-                         PkgConfig::xxhash PNG::PNG utf8proc::utf8proc ZLIB::ZLIB
+ortrain_folder(lib/formats USES ortrain_base
+               PRIVATELY ortrain_text Iconv::Iconv libjpeg-turbo::turbojpeg libzip::zip
+                         nlohmann_json::nlohmann_json PkgConfig::xxhash PNG::PNG ZLIB::ZLIB
                TESTS_USE libzip::zip ZLIB::ZLIB)
-set_property(SOURCE lib/data/npz_test.cpp PROPERTY COMPILE_DEFINITIONS TESTDATA="${PROJECT_SOURCE_DIR}/testdata")
-ortrain_folder(lib/train COLD USES ortrain_ort ortrain_transform ortrain_data
-               PRIVATELY nlohmann_json::nlohmann_json)
-ortrain_folder(lib/flags COLD USES ortrain_train)
+set_property(SOURCE lib/formats/npz_test.cpp PROPERTY COMPILE_DEFINITIONS TESTDATA="${PROJECT_SOURCE_DIR}/testdata")
+ortrain_folder(lib/data USES ortrain_formats ortrain_options ortrain_text
+               PRIVATELY nlohmann_json::nlohmann_json utf8proc::utf8proc TESTS_USE ZLIB::ZLIB)
+ortrain_folder(lib/losses COLD USES ortrain_transform)
+ortrain_folder(lib/metrics USES ortrain_losses)
+ortrain_folder(lib/model COLD USES ortrain_onnx ortrain_losses ortrain_data PRIVATELY nlohmann_json::nlohmann_json)
+ortrain_folder(lib/tasks COLD USES ortrain_model PRIVATELY nlohmann_json::nlohmann_json)
+ortrain_folder(lib/engine COLD USES ortrain_tasks ortrain_metrics)
+ortrain_folder(lib/inputs COLD USES ortrain_engine)
+ortrain_folder(lib/grad COLD USES ortrain_inputs ortrain_ort)
+ortrain_folder(lib/recipe COLD USES ortrain_engine)
+ortrain_folder(lib/checkpoint COLD USES ortrain_recipe ortrain_ort PRIVATELY nlohmann_json::nlohmann_json)
+ortrain_folder(lib/train COLD USES ortrain_inputs ortrain_checkpoint)
+ortrain_folder(lib/report COLD USES ortrain_train ortrain_grad PRIVATELY nlohmann_json::nlohmann_json)
+ortrain_folder(lib/commands COLD USES ortrain_report)
 
 add_subdirectory(lib/api)
 add_subdirectory(apps/ortrain)

@@ -14,9 +14,10 @@ if(ORTRAIN_SANITIZE)  # under which optimising takes most of the build
   list(APPEND ortrain_COLD_options -O0)
 endif()
 
-# Most of a file's compile time goes to these, so each pace has them precompiled.
+# Most of a file's compile time goes to these, so each pace has them precompiled. Not <chrono>: it brings
+# <format>, whose templates GCC would then instantiate again for every file.
 set(ortrain_common_headers
-  <algorithm> <array> <chrono> <cmath> <filesystem> <functional> <map> <memory> <numeric> <optional> <set> <span>
+  <algorithm> <array> <cmath> <filesystem> <functional> <map> <memory> <numeric> <optional> <set> <span>
   <string> <unordered_map> <unordered_set> <variant> <vector> <fmt/format.h> <fmt/ranges.h>)
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/generated/empty.cpp CONTENT "")
 function(ortrain_precompile pace)

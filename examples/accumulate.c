@@ -15,7 +15,7 @@ static void check(ortrain_status status) {
     exit(status);
 }
 
-/* Noisy pictures of 8 by 8 pixels, in which the class decides where a bright stroke lies. */
+/* Noisy images of 8 by 8 pixels, in which the class decides where a bright stroke lies. */
 static void draw(float pixels[EXAMPLES][PIXELS], int64_t labels[EXAMPLES]) {
     for (int i = 0; i < EXAMPLES; ++i) {
         labels[i] = rand() % 10;

@@ -12,9 +12,9 @@ namespace {
 
 using namespace ortrain::api;
 
-/// Noisy pictures of 8 by 8 pixels, in which the class decides where a bright stroke lies.
-struct Pictures {
-    Pictures(int count, int first_class, int classes, std::mt19937& random) {
+/// Noisy images of 8 by 8 pixels, in which the class decides where a bright stroke lies.
+struct Images {
+    Images(int count, int first_class, int classes, std::mt19937& random) {
         std::uniform_real_distribution<float> noise(0, 0.5F);
         for (int i = 0; i < count; ++i) {
             const int label = first_class + i % classes;
@@ -48,11 +48,11 @@ void federate(const char* source, const char* result) {
     Trainer clients[] = {Trainer(Model::load(source), options), Trainer(Model::load(source), options)};
 
     std::mt19937 random(0);
-    const Pictures test(200, 0, 10, random);
+    const Images test(200, 0, 10, random);
     for (int round = 1; round <= 30; ++round) {
         for (int client = 0; client < 2; ++client) {
             for (int step = 0; step < 3; ++step)
-                clients[client].train(Pictures(20, 5 * client, 5, random).batch());
+                clients[client].train(Images(20, 5 * client, 5, random).batch());
         }
         average(clients);
         const Scores scores = clients[0].evaluate(test.batch());

@@ -1,5 +1,5 @@
 add_library(ortrain_readers STATIC EXCLUDE_FROM_ALL model.cpp readers.cpp)
-target_link_libraries(ortrain_readers PUBLIC ortrain_train)
+target_link_libraries(ortrain_readers PUBLIC ortrain_report)
 ortrain_compile(ortrain_readers COLD)
 
 ortrain_test(readers SOURCES readers_test.cpp USES ortrain_readers)

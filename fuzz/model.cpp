@@ -3,9 +3,10 @@
 #include "onnx/export.h"
 #include "onnx/import.h"
 #include "ops/ops.h"
+#include "report/inspection.h"
 #include "runtime/evaluate.h"
-#include "train/inspection.h"
-#include "train/job.h"
+#include "tasks/registry.h"
+#include "train/training_plan.h"
 
 namespace ortrain::fuzz {
 namespace {
@@ -32,15 +33,21 @@ void export_gradients(const OnnxGraph& source) {
     export_graph(computation);
 }
 
-void plan(const Task& task) {
-    JobOptions options;
+/// A task's options may name other files, which are no part of this one.
+TaskPtr task_of(const Model& model, Settings settings) {
+    settings.task_options.clear();
+    return make_task(ModelSetup::of({model}, std::move(settings), {}));
+}
+
+void plan(const TaskPtr& task) {
+    PlanOptions options;
     options.provider.threads = 1;
-    for (const OnnxValue& input : task.needed_inputs()) {
+    for (const OnnxValue& input : task->needed_inputs()) {
         for (const Dim& dim : input.type.value_or(Type{}).shape) {
             if (!dim.is_constant()) options.sizes.dims[format_as(dim)] = open_extent;
         }
     }
-    Job::for_training(task, options, {});
+    TrainingPlan::for_training(task, options, {});
 }
 
 }  // namespace
@@ -49,13 +56,13 @@ void plan(const Task& task) {
 void read_model(std::string_view file) {
     const Model model = Model::from_bytes(std::as_bytes(std::span(file)));
     if (const auto recipe = model.recipe())
-        return plan(Task::of(recipe->source, Settings::parse(recipe->settings), {}));
+        return plan(task_of(recipe->source, Settings::parse(recipe->settings)));
     if (model.metadata().contains("export")) return export_gradients(model.graph());
-    const Task task = Task::of(model, {}, {});
+    const TaskPtr task = task_of(model, {});
     try {
         plan(task);
     } catch (const Error&) {
-        if (file.size() % 8 == 0) inspect(task);
+        if (file.size() % 8 == 0) inspect(*task);
     }
 }
 

@@ -3,13 +3,13 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "checkpoint/checkpoint.h"
 #include "data/batches.h"
-#include "data/fit.h"
-#include "data/idx.h"
-#include "data/safetensors.h"
+#include "data/bind.h"
+#include "formats/idx.h"
+#include "formats/safetensors.h"
 #include "ort/checkpoint.h"
 #include "text/tokenizer.h"
-#include "train/checkpoint.h"
 
 namespace ortrain::fuzz {
 namespace {
@@ -37,19 +37,19 @@ void read_elements(const Arrays& arrays) {
 
 void gather_batch(const Dataset& data, const DataNeeds& needs) {
     const Rows rows = all_rows(std::min<int64_t>(data.examples(), 8));
-    std::vector<Column> columns = fit_inputs(data, needs.inputs);
+    std::vector<Field> fields = bind_inputs(data, needs.inputs);
     const bool classes = needs.labels == DataNeeds::Labels::Classes;
     attempt(
-        [&] { columns.push_back(fit_labels(data, {"labels", classes ? DType::I64 : DType::F32}, columns)); });
-    for (const Column& column : columns) {
-        std::vector<std::byte> batch(rows.size() * column.example_bytes());
-        column.gather({rows}, batch);
+        [&] { fields.push_back(bind_labels(data, {"labels", classes ? DType::I64 : DType::F32}, fields)); });
+    for (const Field& field : fields) {
+        std::vector<std::byte> batch(rows.size() * field.example_bytes());
+        field.gather({rows}, batch);
     }
     data.fingerprint();
 }
 
 /// The seeds of every format hold four numbers an example.
-const ColumnSpec features{"x", DType::F32, {ColumnSpec::any}};
+const FieldSpec features{"x", DType::F32, {FieldSpec::any}};
 
 void read_arrays(std::string_view file) {
     const DataNeeds needs{{features}};
@@ -67,6 +67,7 @@ void read_safetensors_file(std::string_view file) {
 
 constexpr std::string_view small_tokenizer =
     R"({"pre_tokenizer": {"type": "Whitespace"}, "model": {"type": "WordPiece", "unk_token": "[UNK]",
+        "continuing_subword_prefix": "##", "max_input_chars_per_word": 100,
         "vocab": {"[UNK]": 0, "[PAD]": 1, "</s>": 2, "a": 3, "##a": 4, "red": 5}}})";
 
 /// As features and as text, and again as the held-out data of the same run.
@@ -83,12 +84,14 @@ void read_table(std::string_view file) {
         });
     };
     using enum DataNeeds::Labels;
-    const ColumnSpec ids{"input_ids", DType::I64, {ColumnSpec::any}};
+    const FieldSpec ids{"input_ids", DType::I64, {FieldSpec::any}};
+    DataOptions text;
+    text.tokenizer = tokenizer.path();
     switch (file.size() % 4) {
         case 0: return read_as({}, {{features}, Classes});
         case 1: return read_as({}, {{features}, Numbers});
-        case 2: return read_as({.tokenizer = tokenizer.path()}, {{ids}, Classes});
-        default: return read_as({.tokenizer = tokenizer.path()}, {{ids}, NextTokens});
+        case 2: return read_as(text, {{ids}, Classes});
+        default: return read_as(text, {{ids}, NextTokens});
     }
 }
 

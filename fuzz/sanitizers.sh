@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Sourced, from the top folder, by whatever runs a program of build/sanitized.
+# Sourced, from the top folder, by whatever runs a program of build/sanitized or build/fuzzing.
 clang=$(ORTRAIN_ENVIRONMENT=fuzz/environment.yml scripts/with-env printenv CONDA_PREFIX)
 export ASAN_SYMBOLIZER_PATH=$clang/bin/llvm-symbolizer-22
 # Protobuf's own code does not tell ASan how much of a list is in use. No command exits with 99 by itself.

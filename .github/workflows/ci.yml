@@ -27,4 +27,5 @@ jobs:
           path: ~/.cache/ortrain/ccache
           key: ccache-${{ github.sha }}
           restore-keys: ccache-
-      - run: .ci/run
+      # The runner has no CUDA toolkit, without which a build leaves the CUDA sources out.
+      - run: .ci/with-cuda .ci/run

@@ -1,6 +1,6 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp commands/*.cpp)
 add_executable(ortrain ${sources})
-target_link_libraries(ortrain PRIVATE ortrain_flags ortrain_cases CLI11::CLI11 nlohmann_json::nlohmann_json
+target_link_libraries(ortrain PRIVATE ortrain_commands ortrain_cases CLI11::CLI11 nlohmann_json::nlohmann_json
                       spdlog::spdlog tomlplusplus::tomlplusplus utf8proc::utf8proc)
 
 set(built_with "\"${CMAKE_CXX_COMPILER_ID} C++ ${CMAKE_CXX_COMPILER_VERSION}\"")

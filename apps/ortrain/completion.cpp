@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "apps/ortrain/console.h"
-#include "flags/flags.h"
+#include "base/error.h"
 
 namespace ortrain::cli {
 namespace {
@@ -15,9 +15,9 @@ constexpr std::array<std::string_view, 2> shell_names{"bash", "zsh"};
 
 using Words = std::vector<std::string>;
 
-bool is_positional(const Flag& flag) { return !flag.name.starts_with('-'); }
+bool is_positional(const Option& flag) { return !flag.name.starts_with('-'); }
 
-Words spellings_of(const Flag& flag) {
+Words spellings_of(const Option& flag) {
     return flag.letter.empty() ? Words{flag.name} : Words{flag.letter, flag.name};
 }
 
@@ -37,7 +37,7 @@ _ortrain() {{
 complete -F _ortrain ortrain)";
 
 /// With nothing offered, `default` leaves the word to bash's own completion of paths.
-std::string bash_offer(const Flag& flag) {
+std::string bash_offer(const Option& flag) {
     if (flag.is_path) return "compopt -o default";
     return flag.choices.empty() ? ":" : fmt::format("offered='{}'", fmt::join(flag.choices, " "));
 }
@@ -46,13 +46,13 @@ std::string bash_case(const Command& command) {
     std::string text = fmt::format("        {})\n            case $before in\n", command.name);
     std::string positional = ":";
     Words flags{"--help"};
-    for (const Flag& flag : command.flags) {
+    for (const Option& flag : command.options) {
         if (is_positional(flag)) {
             positional = bash_offer(flag);
             continue;
         }
         flags.push_back(flag.name);
-        if (flag.kind == Flag::Kind::Switch) continue;
+        if (flag.kind == Option::Kind::Switch) continue;
         text +=
             fmt::format("            {}) {} ;;\n", fmt::join(spellings_of(flag), " | "), bash_offer(flag));
     }
@@ -98,7 +98,7 @@ std::string zsh_escaped(std::string_view text) {
     return escaped;
 }
 
-std::string zsh_value(const Flag& flag) {
+std::string zsh_value(const Option& flag) {
     const std::string choices =
         flag.choices.empty() ? " " : fmt::format("({})", fmt::join(flag.choices, " "));
     return fmt::format(":{}:{}", zsh_escaped(is_positional(flag) ? flag.name : flag.placeholder),
@@ -107,15 +107,16 @@ std::string zsh_value(const Flag& flag) {
 
 std::string zsh_case(const Command& command) {
     Words specifications{"--help[Print the help]"};
-    for (const Flag& flag : command.flags) {
+    for (const Option& flag : command.options) {
         if (is_positional(flag)) {
             specifications.push_back(zsh_value(flag));
             continue;
         }
-        const bool has_value = flag.kind != Flag::Kind::Switch;
+        const bool has_value = flag.kind != Option::Kind::Switch;
         for (const std::string& spelling : spellings_of(flag)) {
-            specifications.push_back(fmt::format("{}{}{}[{}]{}", flag.kind == Flag::Kind::Repeated ? "*" : "",
-                                                 spelling, has_value && spelling == flag.name ? "=" : "",
+            specifications.push_back(fmt::format("{}{}{}[{}]{}",
+                                                 flag.kind == Option::Kind::Repeated ? "*" : "", spelling,
+                                                 has_value && spelling == flag.name ? "=" : "",
                                                  zsh_escaped(flag.help), has_value ? zsh_value(flag) : ""));
         }
     }
@@ -145,7 +146,7 @@ Command completion_command(std::function<std::vector<Command>()> commands) {
             if (!*shell) throw bad_input("no shell is named; try `ortrain completion bash`, or zsh");
             print_result(*shell == Shell::Bash ? bash_script(commands()) : zsh_script(commands()));
         }};
-    command.add_section("General", {single("SHELL", "", "bash or zsh", *shell, one_of<Shell>(shell_names))});
+    command.options.add("General", {single("SHELL", "", "bash or zsh", *shell, one_of<Shell>(shell_names))});
     return command;
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "flags/command.h"
+#include "apps/ortrain/command.h"
 
 namespace ortrain::cli {
 

@@ -14,12 +14,12 @@ namespace ortrain::cli {
 namespace {
 
 /// The flag that an entry sets in a command, or null.
-const Flag* flag_for(const TomlEntry& entry, const Command& command) {
+const Option* flag_for(const TomlEntry& entry, const Command& command) {
     if (!entry.table.empty() && entry.table != command.name) return nullptr;
     std::string key = entry.key;
     std::ranges::replace(key, '_', '-');
-    const auto flag = std::ranges::find(command.flags, key, config_key);
-    return flag == command.flags.end() ? nullptr : &*flag;
+    const auto flag = std::ranges::find(command.options, key, &Option::key);
+    return flag == command.options.end() ? nullptr : &*flag;
 }
 
 void check_known(const TomlEntry& entry, std::span<const Command> commands) {
@@ -34,8 +34,8 @@ void check_known(const TomlEntry& entry, std::span<const Command> commands) {
     for (const Command& command : commands) {
         if (flag_for(entry, command) != nullptr) return;
         if (!entry.table.empty() && entry.table != command.name) continue;
-        for (const Flag& flag : command.flags) {
-            if (std::ranges::count(keys, config_key(flag)) == 0) keys.push_back(config_key(flag));
+        for (const Option& flag : command.options) {
+            if (std::ranges::count(keys, flag.key()) == 0) keys.push_back(flag.key());
         }
     }
     const std::vector<std::string> near = near_names(entry.key, keys);
@@ -45,8 +45,8 @@ void check_known(const TomlEntry& entry, std::span<const Command> commands) {
 }
 
 /// As the command line would have them.
-std::vector<std::string> values_of(const TomlEntry& entry, const Flag& flag) {
-    if (flag.kind == Flag::Kind::Repeated || entry.values.size() == 1) return entry.values;
+std::vector<std::string> values_of(const TomlEntry& entry, const Option& flag) {
+    if (flag.kind == Option::Kind::Repeated || entry.values.size() == 1) return entry.values;
     if (flag.placeholder.find(',') != std::string::npos)
         return {fmt::to_string(fmt::join(entry.values, ","))};
     throw bad_input("'{}' takes one value, but has {}; give it once, and put text in quotes", entry.key,
@@ -56,9 +56,9 @@ std::vector<std::string> values_of(const TomlEntry& entry, const Flag& flag) {
 FlagValues values_for(const Command& command, std::vector<TomlEntry> entries) {
     std::ranges::stable_partition(entries, [](const TomlEntry& entry) { return entry.table.empty(); });
     FlagValues values;
-    std::set<std::pair<std::string, const Flag*>> seen;
+    std::set<std::pair<std::string, const Option*>> seen;
     for (const TomlEntry& entry : entries) {
-        const Flag* flag = flag_for(entry, command);
+        const Option* flag = flag_for(entry, command);
         if (flag == nullptr) continue;
         if (!seen.emplace(entry.table, flag).second)
             throw bad_input("'{}' is set twice; give it once", entry.key);
@@ -77,10 +77,6 @@ std::string text_of(const MappedFile& file) {
 }
 
 }  // namespace
-
-std::string config_key(const Flag& flag) {
-    return flag.name.starts_with("--") ? flag.name.substr(2) : "model";
-}
 
 FlagValues read_config(const std::filesystem::path& path, const std::string& command,
                        std::span<const Command> commands) {

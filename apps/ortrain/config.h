@@ -6,9 +6,6 @@
 
 namespace ortrain::cli {
 
-/// A flag's key in a configuration file: "batch-size", "model".
-std::string config_key(const Flag& flag);
-
 /// What a TOML file sets of one command's flags. A key at the top serves every command that has that flag,
 /// and one in a command's table overrides it. A key that no command has is an Error.
 FlagValues read_config(const std::filesystem::path& path, const std::string& command,

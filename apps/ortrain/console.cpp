@@ -6,6 +6,7 @@
 #include <unistd.h>
 #include <utf8proc.h>
 
+#include <atomic>
 #include <cerrno>
 #include <csignal>
 #include <cstdio>
@@ -19,7 +20,7 @@ namespace {
 
 constexpr std::string_view erase_line = "\r\x1b[K";
 
-bool status_shown = false;
+std::atomic<bool> status_shown = false;
 bool only_errors = false;
 
 bool steers_terminal(int32_t letter) {
@@ -47,11 +48,11 @@ std::string harmless(std::string_view text) {
 }
 
 void clear_status() {
-    if (std::exchange(status_shown, false)) std::fwrite(erase_line.data(), 1, erase_line.size(), stderr);
+    if (status_shown.exchange(false)) std::fwrite(erase_line.data(), 1, erase_line.size(), stderr);
 }
 
 spdlog::logger make_logger(const std::string& pattern) {
-    spdlog::logger logger("ortrain", std::make_shared<spdlog::sinks::stderr_color_sink_st>());
+    spdlog::logger logger("ortrain", std::make_shared<spdlog::sinks::stderr_color_sink_mt>());
     logger.set_pattern(pattern);
     return logger;
 }

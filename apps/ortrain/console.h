@@ -3,7 +3,7 @@
 #include <string_view>
 #include <vector>
 
-#include "train/log.h"
+#include "base/log.h"
 
 /// Results go to stdout, and all else to stderr. Every function here ends the line itself.
 namespace ortrain::cli {
@@ -13,7 +13,7 @@ void print_result(std::string_view text);
 
 void print_note(std::string_view text);
 void print_warning(std::string_view text);
-void print_error(std::string_view text);
+void print_error(std::string_view text);  ///< on any thread
 
 /// For every rank but the first.
 void print_only_errors();

@@ -5,8 +5,9 @@
 #include "apps/ortrain/completion.h"
 #include "apps/ortrain/config.h"
 #include "apps/ortrain/console.h"
+#include "base/error.h"
 #include "base/glob.h"
-#include "flags/flags.h"
+#include "base/overwrite.h"
 
 namespace ortrain::cli {
 namespace {
@@ -37,7 +38,7 @@ Error unknown_word(const Command& command, const std::vector<std::string>& unkno
     }
     const std::string name = flag->substr(0, flag->find('='));
     std::vector<std::string> known;
-    for (const Flag& other : command.flags) known.push_back(other.name);
+    for (const Option& other : command.options) known.push_back(other.name);
     if (const std::vector<std::string> near = near_names(name, known); !near.empty()) {
         return bad_input("{} has no flag {}; did you mean {}?", command.name, name, near.front());
     }
@@ -45,7 +46,7 @@ Error unknown_word(const Command& command, const std::vector<std::string>& unkno
 }
 
 /// `source` is how a message names where the values came from.
-void take_values(const Flag& flag, std::span<const std::string> values, const std::string& source) {
+void take_values(const Option& flag, std::span<const std::string> values, const std::string& source) {
     try {
         for (const std::string& value : values) flag.take(value);
     } catch (const Error& error) {
@@ -58,12 +59,11 @@ void take_values(const Flag& flag, std::span<const std::string> values, const st
 void apply_config(const std::filesystem::path& config, const Command& command, const FlagValues& typed,
                   std::span<const Command> commands) {
     const FlagValues configured = read_config(config, command.name, commands);
-    for (const Flag& flag : command.flags) {
+    for (const Option& flag : command.options) {
         const bool is_typed = typed.contains(flag.name);
         if (!is_typed && !configured.contains(flag.name)) continue;
         const std::vector<std::string>& values = (is_typed ? typed : configured).at(flag.name);
-        const std::string source =
-            is_typed ? flag.name : fmt::format("{}: {}", config.string(), config_key(flag));
+        const std::string source = is_typed ? flag.name : fmt::format("{}: {}", config.string(), flag.key());
         if (!is_typed) take_values(flag, values, source);
         if (!flag.is_path) continue;
         for (const std::string& path : values) refuse_overwrite(source, path, {config});
@@ -71,7 +71,7 @@ void apply_config(const std::filesystem::path& config, const Command& command, c
 }
 
 Command with_config_flag(Command command, std::filesystem::path& config) {
-    command.add_section("General",
+    command.options.add("General",
                         {single("--config", "FILE", "Read more flags from TOML", config, any_text)});
     return command;
 }
@@ -83,7 +83,7 @@ void run(std::span<const Command> commands, const Command& chosen, std::span<con
     if (arguments.help) return print_result(*arguments.help);
     if (!arguments.unknown.empty()) throw unknown_word(command, arguments.unknown);
 
-    for (const Flag& flag : command.flags) {
+    for (const Option& flag : command.options) {
         if (arguments.values.contains(flag.name))
             take_values(flag, arguments.values.at(flag.name), flag.name);
     }

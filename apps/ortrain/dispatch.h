@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "flags/command.h"
+#include "apps/ortrain/command.h"
 
 namespace ortrain::cli {
 

@@ -7,9 +7,9 @@
 namespace ortrain::cli {
 namespace {
 
-CLI::Option* declare(CLI::App& app, const Flag& flag) {
+CLI::Option* declare(CLI::App& app, const Option& flag) {
     const std::string names = flag.letter.empty() ? flag.name : flag.letter + "," + flag.name;
-    if (flag.kind == Flag::Kind::Switch) return app.add_flag(names)->take_all();
+    if (flag.kind == Option::Kind::Switch) return app.add_flag(names)->take_all();
     return app.add_option(names)->type_name(flag.placeholder)->take_all();
 }
 
@@ -21,8 +21,9 @@ Arguments parse_arguments(const Command& command, std::span<const std::string> w
     app.footer("Example:\n  " + command.example);
     app.set_help_flag("-h,--help", "Print this help")->group("General");
     std::map<std::string, const CLI::Option*> options;
-    for (const Flag& flag : command.flags) {
-        const std::string help = flag.kind == Flag::Kind::Repeated ? flag.help + " (repeatable)" : flag.help;
+    for (const Option& flag : command.options) {
+        const std::string help =
+            flag.kind == Option::Kind::Repeated ? flag.help + " (repeatable)" : flag.help;
         options[flag.name] = declare(app, flag)->description(help)->group(flag.section);
     }
 

@@ -4,7 +4,7 @@
 #include <optional>
 #include <span>
 
-#include "flags/command.h"
+#include "apps/ortrain/command.h"
 
 /// All that ortrain asks of CLI11, which is slow to compile and so included only once.
 namespace ortrain::cli {

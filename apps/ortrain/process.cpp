@@ -9,7 +9,7 @@
 namespace ortrain::cli {
 namespace {
 
-std::unique_ptr<World> joined;
+std::unique_ptr<MonitoredWorld> joined;
 std::atomic<int> interrupt;
 
 void on_signal(int number) {
@@ -22,11 +22,11 @@ void on_signal(int number) {
 }  // namespace
 
 void join_ranks() {
-    joined = join_world();
+    joined = join_world(print_error);
     if (joined && joined->ranks().rank > 0) print_only_errors();
 }
 
-World* world() { return joined.get(); }
+MonitoredWorld* world() { return joined.get(); }
 
 const std::atomic<int>& catch_interrupts() {
     for (const int number : {SIGINT, SIGTERM}) std::signal(number, on_signal);

@@ -3,7 +3,7 @@
 #include <atomic>
 #include <string_view>
 
-#include "program/collectives.h"
+#include "program/rank_monitor.h"
 
 /// What belongs to the process as a whole: its place among ranks, its signals, and how it ends.
 namespace ortrain::cli {
@@ -12,7 +12,7 @@ namespace ortrain::cli {
 void join_ranks();
 
 /// Null for a process on its own.
-World* world();
+MonitoredWorld* world();
 
 /// From now on the first Ctrl-C, SIGTERM or SIGHUP only sets this to its number. A second Ctrl-C or SIGTERM
 /// ends the process. A SIGHUP that is being ignored, as under nohup, stays ignored.

@@ -11,6 +11,7 @@ constexpr size_t longest_name = 120;
 std::string format_rate(double amount, double seconds, double peak) {
     if (amount == 0 || seconds == 0) return "";
     const std::string rate = fmt::format("{:.1f}", amount / seconds / 1e9);
+    if (peak > 0 && amount / seconds > peak) return rate + " (   *)";
     return peak == 0 ? rate : fmt::format("{} ({:3.0f}%)", rate, 100 * amount / seconds / peak);
 }
 
@@ -44,8 +45,9 @@ std::string format_profile(const Profile& profile, const std::optional<Peaks>& p
                          table("kernel", Profile::By::Kernel);
     if (!peaks) return tables;
     return fmt::format(
-        "{}\nPercentages are of the measured peaks: {:.0f} GFLOP/s, and {:.1f} GB/s to main memory, "
-        "which a cache exceeds.",
+        "{}\nPercentages are of the measured peaks: {:.0f} GFLOP/s, and {:.1f} GB/s to main memory.\n"
+        "Rates count the plain formulas. A * did less than that (Winograd's method, skipped rows), "
+        "multiplied in 16 bits, or ran in a cache.",
         tables, peaks->flops / 1e9, peaks->bytes / 1e9);
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "train/profile.h"
+#include "engine/profile.h"
 
 namespace ortrain::cli {
 

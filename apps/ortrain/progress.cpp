@@ -23,11 +23,16 @@ std::string with_bar(const std::string& figures, double share_done) {
 
 }  // namespace
 
+std::string format_loss(double loss) {
+    std::string text = fmt::format("{:#.4g}", loss);
+    if (text.ends_with('.')) text.pop_back();
+    return text;
+}
+
 std::string format_evaluation(const Evaluation& evaluation) {
-    std::string text = fmt::format("loss {:#.4g}", evaluation.loss);
-    if (evaluation.perplexity) text += fmt::format(", perplexity {:.2f}", *evaluation.perplexity);
-    if (evaluation.macro_f1) text += fmt::format(", macro-F1 {:.3f}", *evaluation.macro_f1);
-    if (evaluation.accuracy) text += fmt::format(", accuracy {:.2f}%", 100 * *evaluation.accuracy);
+    std::string text = "loss " + format_loss(evaluation.loss);
+    for (const auto& [kind, value] : evaluation.scores)
+        text += fmt::format(", {} {}", kind->title, kind->format(value));
     return fmt::format("{} on {}", text, counted(evaluation.examples, "example"));
 }
 
@@ -79,8 +84,8 @@ std::string Progress::figures(const StepReport& step) const {
         seen_ == 1 ? step.milliseconds / 1e3
                    : std::chrono::duration<double>(Clock::now() - start_).count() / (seen_ - 1);
     const double rate = 1e3 * stretch_.examples / stretch_.milliseconds;
-    return fmt::format("step {}/{}  loss {:#.4g}  {} examples/s  {} left", step.step, step.steps,
-                       stretch_.loss / stretch_.examples,
+    return fmt::format("step {}/{}  loss {}  {} examples/s  {} left", step.step, step.steps,
+                       format_loss(stretch_.loss / stretch_.examples),
                        rate < 100 ? fmt::format("{:.3g}", rate) : with_commas(std::llround(rate)),
                        format_duration(seconds_per_step * (step.steps - step.step)));
 }

@@ -2,9 +2,12 @@
 
 #include <chrono>
 
-#include "train/loop.h"
+#include "train/progress.h"
 
 namespace ortrain::cli {
+
+/// With four digits.
+std::string format_loss(double loss);
 
 /// "loss 0.1234, macro-F1 0.974, accuracy 97.50% on 360 examples"
 std::string format_evaluation(const Evaluation& evaluation);

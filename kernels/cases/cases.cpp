@@ -6,6 +6,9 @@
 #include <cmath>
 #include <limits>
 #include <random>
+#include <tuple>
+
+#include "kernels/cases/rounding.h"
 
 namespace ortrain::cases {
 namespace {
@@ -51,7 +54,7 @@ Window square(const Extents& x, int64_t size, int64_t stride, int64_t pad) {
     return {each(size), each(stride), each(1), each(pad), each(pad)};
 }
 
-Cases conv_passes(const Extents& shape, int64_t out_channels, const Window& window, int64_t groups) {
+Cases window_passes(const Extents& shape, int64_t out_channels, const Window& window, int64_t groups) {
     using enum kernel::Conv::Pass;
     Extents weights{out_channels, shape[1] / groups};
     weights.insert(weights.end(), window.size.begin(), window.size.end());
@@ -63,11 +66,6 @@ Cases conv_passes(const Extents& shape, int64_t out_channels, const Window& wind
     return {{{kernel::Conv{Forward, window, groups}, {x, w}, {y}, "forward " + name}},
             {{kernel::Conv{InputGradient, window, groups}, {y, w}, {x}, "input gradient " + name}},
             {{kernel::Conv{WeightGradient, window, groups}, {x, y}, {w}, "weight gradient " + name}}};
-}
-
-Cases conv_passes(const Extents& x, int64_t out_channels, int64_t size, int64_t stride, int64_t pad,
-                  int64_t groups = 1) {
-    return conv_passes(x, out_channels, square(x, size, stride, pad), groups);
 }
 
 /// Each case with another type in the place of float32.
@@ -102,7 +100,7 @@ Case adding(Case test, const View& addend) {
     return test;
 }
 
-/// Rows 1 to 3 of every 7 are zero in the operand that the product may skip by.
+/// Rows 1 to 3 of every 7 are zero in the operand that the matmul may skip by.
 Case skipping(Case test, kernel::MatMul::Skip skip) {
     using enum kernel::MatMul::Skip;
     std::get<kernel::MatMul>(test.kernel.kind).skip = skip;
@@ -150,7 +148,7 @@ Cases products_with_extras() {
     return cases;
 }
 
-/// Addends that are no bias, or that come with batches, and factors that are two kinds of half.
+/// Addends that are no bias, or that come with batches, and operands of which one is fp16 and one bf16.
 Cases unusual_products() {
     const Case plain = product(dense({6, 5}), dense({5, 8}), dense({6, 8}));
     const View heads = ordered({2, 3, 6, 8}, {0, 2, 1, 3});
@@ -252,7 +250,74 @@ void add_lookups(Cases& cases, const View& table, int64_t m, const AxisOrder& or
     }
 }
 
+/// The cases as they are, and in each of these types.
+Cases and_in_types(Cases cases, std::initializer_list<DType> dtypes) {
+    const Cases wide = cases;
+    for (const DType dtype : dtypes) append(cases, in_type(wide, dtype));
+    return cases;
+}
+
+Cases rounded_products() {
+    const Case plain = product(dense({17, 35}), dense({35, 19}), dense({17, 19}));
+    Cases cases = and_in_types({plain, adding(plain, broadcast(dense({19}), {17, 19})),
+                                product(dense({1, 60}), matrices({60, 33}, true, 0), dense({1, 33})),
+                                product(dense({33, 60}), dense({60, 1}), dense({33, 1})),
+                                product(dense({3, 9, 20}), dense({3, 20, 18}), dense({3, 9, 18})),
+                                product(dense({13, 400}), dense({400, 35}), dense({13, 35}))},
+                               {DType::BF16, DType::F16, DType::F64});
+    // Each way to pack. A float32 result shows the sums' bits, and a single term the rounding of a factor.
+    using enum DType;
+    for (const int layout : {0, 1, 2, 3}) {
+        for (const auto [a, b, depth] :
+             {std::tuple{F32, F32, 70}, {BF16, BF16, 70}, {F16, F16, 70}, {BF16, F32, 1}, {F32, BF16, 2}}) {
+            Case& test =
+                cases.emplace_back(product(matrices({49, depth}, (layout & 1) != 0, 1),
+                                           matrices({depth, 50}, (layout & 2) != 0, 1), dense({49, 50})));
+            test.kernel.inputs[0].dtype = a;
+            test.kernel.inputs[1].dtype = b;
+            test.kernel.origin += fmt::format(", of {} and {}", a, b);
+        }
+    }
+    return with_rounding_bounds(cases);
+}
+
+Cases rounded_attention() {
+    Cases cases = and_in_types(attention_passes(5, 19, 8, 8), {DType::F64});
+    append(cases, attention_passes(53, 70, 32, 20));
+    return with_rounding_bounds(cases);
+}
+
+/// By patches, as a GEMM, depthwise, and by Winograd's method.
+Cases rounded_convolutions() {
+    Cases cases = conv_passes({2, 5, 9, 8}, 18, 3, 2, 1);
+    append(cases, conv_passes({2, 20, 5, 5}, 17, 1, 1, 0));
+    append(cases, conv_passes({2, 20, 7, 7}, 20, 3, 1, 1, 20));
+    append(cases, conv_passes({1, 32, 16, 16}, 32, 3, 1, 1));
+    return with_rounding_bounds(and_in_types(cases, {DType::BF16, DType::F16}));
+}
+
+Cases rounded_pools() {
+    const Extents x{2, 19, 9, 8};
+    return with_rounding_bounds(and_in_types(pool_passes(x, square(x, 3, 2, 1)), {DType::BF16, DType::F16}));
+}
+
+Cases rounded_indexing() {
+    Cases cases;
+    add_lookups(cases, dense({2, 7, 37}), 30, {0, 1, 2});
+    const View x = dense({2, 20, 3});
+    for (const Combine combine : {Combine::Sum, Combine::Product})
+        cases.push_back({{kernel::Cumulate{combine}, {x}, {x}, fmt::format("by {}", op_of(combine))}});
+    cases.push_back({{kernel::TopK{true}, {dense({2, 300, 1})}, {dense({2, 40, 1}, DType::I64)}, "close"}});
+    cases.push_back({{kernel::Random{}, {dense({2}, DType::I64)}, {dense({63})}, "to the last bit"}});
+    return with_rounding_bounds(cases);
+}
+
 }  // namespace
+
+Cases conv_passes(const Extents& x, int64_t out_channels, int64_t size, int64_t stride, int64_t pad,
+                  int64_t groups) {
+    return window_passes(x, out_channels, square(x, size, stride, pad), groups);
+}
 
 Cases in_halves(const Cases& cases) {
     Cases narrowed;
@@ -266,7 +331,7 @@ Cases in_halves(const Cases& cases) {
                         view.dtype = turn == 2 ? DType::F16 : DType::BF16;
                 }
             }
-            kernel.origin += fmt::format(", halves {}", turn);
+            kernel.origin += fmt::format(", 16-bit {}", turn);
         }
     }
     return narrowed;
@@ -300,6 +365,7 @@ Cases matmul_cases() {
     append(cases, products_with_extras());
     append(cases, unusual_products());
     append(cases, real_products());
+    append(cases, rounded_products());
     return cases;
 }
 
@@ -332,6 +398,7 @@ Cases attention_cases() {
         if (std::ranges::count(std::span(test.kernel.inputs).first(2), DType::BF16, &View::dtype) > 0)
             test.engine_tolerance = 0x1p-8;
     }
+    append(cases, rounded_attention());
     return cases;
 }
 
@@ -345,39 +412,48 @@ Cases conv_cases() {
     append(cases, conv_passes({1, 136, 6, 37}, 136, 5, 1, 2, 136));
     append(cases, conv_passes({1, 9, 8, 9}, 9, 2, 3, 3, 9));
     append(cases, conv_passes({2, 4, 7, 7}, 8, 3, 1, 1, 4));
+    // Groups that lie within a vector.
+    append(cases, conv_passes({2, 6, 5, 9}, 6, 3, 1, 1, 3));
+    append(cases, conv_passes({1, 104, 7, 16}, 104, 3, 2, 1, 13));
+    append(cases, conv_passes({1, 32, 300}, 32, 4, 1, 2, 2));
     append(cases, conv_passes({2, 12, 6, 5}, 9, 3, 1, 1, 3));
     append(cases, conv_passes({2, 5, 1, 1}, 4, 1, 1, 0));
     append(cases, conv_passes({2, 3, 11, 11}, 4, 2, 4, 0));
     append(cases, conv_passes({2, 16, 4, 4}, 16, 2, 1, 3));
     append(cases, conv_passes({2, 5, 23}, 7, 3, 2, 1));
     append(cases, conv_passes({1, 4, 5, 4, 6}, 6, 3, 2, 1, 2));
-    append(cases, conv_passes({2, 6, 11, 12}, 18, {{3, 2}, {2, 3}, {2, 3}, {0, 2}, {3, 1}}, 1));
-    append(cases, conv_passes({2, 16, 9, 9}, 16, {{3, 3}, {1, 1}, {2, 2}, {2, 2}, {2, 2}}, 1));
+    append(cases, window_passes({2, 6, 11, 12}, 18, {{3, 2}, {2, 3}, {2, 3}, {0, 2}, {3, 1}}, 1));
+    append(cases, window_passes({2, 16, 9, 9}, 16, {{3, 3}, {1, 1}, {2, 2}, {2, 2}, {2, 2}}, 1));
     append(cases, in_halves(Cases(cases.begin() + 6, cases.begin() + 15)));
     append(cases, in_halves(conv_passes({2, 5, 3, 3}, 4, 1, 1, 0)));
     append(cases, {in_halves(conv_passes({2, 4, 320, 320}, 2, 1, 16, 0))[7]});  // widened in pieces
 
-    append(cases, conv_passes({2, 8, 8, 7}, 8, {{3, 3}, {2, 1}, {1, 1}, {0, 2}, {1, 0}}, 1));
+    append(cases, window_passes({2, 8, 8, 7}, 8, {{3, 3}, {2, 1}, {1, 1}, {0, 2}, {1, 0}}, 1));
     append(cases, in_halves(Cases(cases.end() - 3, cases.end())));
     append(cases, in_type(conv_passes({2, 4, 5, 4, 6}, 6, 3, 2, 1, 2), DType::F64));
 
     for (const int64_t groups : {1, 3}) {  // so long that their middles are not tabulated
-        append(cases, conv_passes({2, 3, 1003}, 3, {{4}, {3}, {2}, {5}, {9}}, groups));
-        append(cases, conv_passes({1, 3, 600, 2}, 3, {{3, 1}, {2, 1}, {2, 1}, {0, 0}, {1, 0}}, groups));
+        append(cases, window_passes({2, 3, 1003}, 3, {{4}, {3}, {2}, {5}, {9}}, groups));
+        append(cases, window_passes({1, 3, 600, 2}, 3, {{3, 1}, {2, 1}, {2, 1}, {0, 0}, {1, 0}}, groups));
     }
 
-    // Winograd's transforms round, with tiles that overhang and two blocks of channels.
-    for (Case& pass : conv_passes({2, 80, 13, 11}, 32, {{3, 3}, {1, 1}, {1, 1}, {1, 2}, {1, 0}}, 1)) {
-        pass.tolerance = 1e-5;
-        cases.push_back(pass);
+    // Winograd's transforms round. Tiles overhang or interleave, and channels take two blocks or part of a
+    // vector.
+    for (Cases passes : {window_passes({2, 144, 13, 11}, 16, {{3, 3}, {1, 1}, {1, 1}, {1, 2}, {1, 0}}, 1),
+                         conv_passes({1, 21, 17, 18}, 3, 3, 1, 1),
+                         window_passes({1, 16, 25, 14}, 133, {{3, 3}, {1, 1}, {3, 3}, {3, 4}, {1, 3}}, 1)}) {
+        for (Case& pass : passes) pass.tolerance = 1e-5;
+        append(cases, passes);
     }
 
     // As mixed precision has them: Winograd's with one block and two, patches likewise, and depthwise.
     for (const Cases& passes :
-         {conv_passes({4, 32, 16, 16}, 32, 3, 1, 1), conv_passes({2, 80, 12, 12}, 80, 3, 1, 1),
-          conv_passes({2, 18, 15, 14}, 40, 3, 2, 1), conv_passes({2, 80, 7, 7}, 136, 3, 1, 1),
-          conv_passes({2, 7, 9, 9}, 8, 3, 1, 1), conv_passes({2, 70, 7, 7}, 70, 3, 1, 1, 70)})
+         {conv_passes({4, 32, 16, 16}, 32, 3, 1, 1), conv_passes({2, 132, 12, 12}, 20, 3, 1, 1),
+          conv_passes({2, 20, 12, 12}, 132, 3, 1, 1), conv_passes({2, 18, 15, 14}, 40, 3, 2, 1),
+          conv_passes({2, 80, 7, 7}, 136, 3, 1, 1), conv_passes({2, 7, 9, 9}, 8, 3, 1, 1),
+          conv_passes({2, 70, 7, 7}, 70, 3, 1, 1, 70), conv_passes({1, 24, 6, 6}, 24, 3, 1, 1, 6)})
         append(cases, with_bf16_images(passes));
+    append(cases, rounded_convolutions());
     return cases;
 }
 
@@ -398,6 +474,7 @@ Cases pool_cases() {
     append(cases, pool_passes({1, 4, 13, 14}, square({1, 4, 13, 14}, 12, 1, 0)));
     append(cases, in_type({cases[0], cases[1]}, DType::I8));
     append(cases, in_type({cases[5], cases[7], cases[8]}, DType::F64));
+    append(cases, rounded_pools());
     return cases;
 }
 
@@ -410,7 +487,9 @@ Cases indexing_cases() {
     add_lookups(cases, dense({1, 50, 100}), 500, {0, 1, 2});
     add_lookups(cases, dense({4, 9, 1}), 1500, {0, 1, 2});
     add_lookups(cases, dense({1, 300, 2}), 5000, {0, 1, 2});
+    add_lookups(cases, dense({2, 2, 8}), 1100, {0, 1, 2});  // hundreds of updates for each place
     add_lookups(cases, dense({2, 5, 16}, DType::BF16), 1, {0, 1, 2});
+    add_lookups(cases, dense({1, 5, 300}, DType::F16), 9, {0, 1, 2});
     add_lookups(cases, broadcast(dense({}), {2, 40, 33}), 20, {0, 1, 2});
 
     const View x = dense({2, 9, 3});
@@ -427,6 +506,9 @@ Cases indexing_cases() {
         {{kernel::Cumulate{Combine::Max}, {lines}, {ordered(lines.shape, {2, 1, 0})}, "maximum"}},
         {{kernel::TopK{true}, {lines}, {dense({3, 1, 2}, DType::I64)}, "the largest"}}};
     for (const DType dtype : {DType::F32, DType::F16, DType::I8}) append(cases, in_type(totals, dtype));
+    const View many = dense({40, 100, 5});
+    cases.push_back({{kernel::Cumulate{Combine::Sum}, {many}, {many}, "among threads"}});
+    cases.push_back({{kernel::TopK{true}, {many}, {dense({40, 3, 5}, DType::I64)}, "among threads"}});
     for (const int64_t n : {1, 63, 64, 30001}) {
         cases.push_back({{kernel::Random{7, n / 8 * 4},
                           {dense({2}, DType::I64)},
@@ -434,6 +516,7 @@ Cases indexing_cases() {
                           fmt::format("{} numbers", n)},
                          {{0, {0x1234'5678'9abc, 41}}}});
     }
+    append(cases, rounded_indexing());
     return cases;
 }
 

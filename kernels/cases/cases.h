@@ -24,6 +24,13 @@ struct Case {
     /// The same for the CPU's bf16 GEMM engines, where they round a factor that the case does not hold
     /// exactly.
     double engine_tolerance = 0;
+
+    /// In the place of both: how far each output may lie from the exact result, before it is rounded to its
+    /// type (rounding.h).
+    std::vector<double> bounds;
+
+    /// Too large for the reference's loops, so a faster provider that is itself held to them stands in.
+    bool is_large = false;
 };
 
 using Cases = std::vector<Case>;
@@ -51,19 +58,40 @@ Cases attention_cases();
 Cases conv_cases();
 Cases pool_cases();
 Cases indexing_cases();
+Cases row_map_cases();
+Cases flash_attention_cases();
+Cases real_size_cases();
+
+/// The three passes of a convolution with a square window.
+Cases conv_passes(const Extents& x, int64_t out_channels, int64_t size, int64_t stride, int64_t pad,
+                  int64_t groups = 1);
+
+/// Both passes, on q [batch, heads, queries, width] and interleaved heads. The gradient lacks its inputs y
+/// and log-sum-exp until a trial works them out.
+Cases flash_passes(const FlashOptions& options, const Extents& q, int64_t shared_heads, int64_t keys);
+
+/// Over rows of that shape and type, with a total of the columns.
+Case layer_norm_gradient(const Extents& shape, DType dtype);
+
+/// The loss and its gradient, over rows whose starts are `stride` apart.
+Case cross_entropy(int64_t rows, int64_t classes, int64_t stride, DType dtype);
 
 struct Family {
     std::string_view name;
     Cases (*make)();
+    bool is_for_gpus = false;
 };
 
-inline constexpr std::array<Family, 8> families{{{"operations", scalar_op_cases},
-                                                 {"layouts", map_layout_cases},
-                                                 {"expressions", random_map_cases},
-                                                 {"products", matmul_cases},
-                                                 {"attention", attention_cases},
-                                                 {"convolutions", conv_cases},
-                                                 {"pools", pool_cases},
-                                                 {"indexing", indexing_cases}}};
+inline constexpr std::array<Family, 11> families{{{"operations", scalar_op_cases},
+                                                  {"layouts", map_layout_cases},
+                                                  {"expressions", random_map_cases},
+                                                  {"products", matmul_cases},
+                                                  {"attention", attention_cases},
+                                                  {"convolutions", conv_cases},
+                                                  {"pools", pool_cases},
+                                                  {"indexing", indexing_cases},
+                                                  {"rows", row_map_cases, true},
+                                                  {"flash-attention", flash_attention_cases, true},
+                                                  {"real-sizes", real_size_cases, true}}};
 
 }  // namespace ortrain::cases

@@ -4,7 +4,8 @@
 #include <limits>
 #include <random>
 
-#include "kernels/cases/cases.h"
+#include "kernels/cases/map_builder.h"
+#include "kernels/cases/rounding.h"
 
 namespace ortrain::cases {
 namespace {
@@ -14,52 +15,6 @@ using enum DType;
 
 constexpr std::array all_types{F32, F64, F16, BF16, I8, I16, I32, I64, U8, U16, U32, U64, Bool};
 constexpr std::array all_reductions{Combine::Sum, Combine::Product, Combine::Max, Combine::Min};
-
-/// Writes a Map's expression. Its operands are broadcast to the shape.
-class MapBuilder {
-public:
-    MapBuilder(std::string_view name, Extents shape) : shape_(std::move(shape)) {
-        case_.kernel.origin = fmt::format("{} over {}", name, shape_);
-    }
-
-    int input(const View& view, std::vector<double> values = {}) {
-        const auto index = static_cast<int>(case_.kernel.inputs.size());
-        case_.kernel.inputs.push_back(broadcast(view, shape_));
-        if (!values.empty()) case_.values[index] = std::move(values);
-        return add(Instruction::load(view.dtype, index));
-    }
-
-    int number(double value, DType dtype = F32) { return add(Instruction::number(dtype, value)); }
-    int cast(int a, DType to) { return add(Instruction::apply(to, Cast, a)); }
-
-    int apply(ScalarOp op, int a, int b = -1, int c = -1) {
-        return add(Instruction::apply(is_comparison(op) ? Bool : type(op == Where ? b : a), op, a, b, c));
-    }
-
-    MapBuilder& output(int value, View view, Combine combine = Combine::Replace) {
-        view.dtype = type(value);
-        case_.kernel.outputs.push_back(broadcast(view, shape_));
-        map_.results.push_back({value, combine});
-        return *this;
-    }
-
-    DType type(int value) const { return map_.expression[value].dtype; }
-
-    Case done() {
-        case_.kernel.kind = map_;
-        return case_;
-    }
-
-private:
-    int add(const Instruction& instruction) {
-        map_.expression.push_back(instruction);
-        return static_cast<int>(map_.expression.size()) - 1;
-    }
-
-    Extents shape_;
-    kernel::Map map_;
-    Case case_;
-};
 
 std::vector<double> special_values(DType dtype) {
     constexpr double infinity = std::numeric_limits<double>::infinity();
@@ -96,6 +51,20 @@ Case conversion(DType from, DType to) {
     MapBuilder map(fmt::format("Cast from {} to {}", from, to), {71});
     std::vector<double> values = special_values(from);
     return map.output(map.cast(map.input(dense({71}, from), values), to), dense({71})).done();
+}
+
+/// A quantizer's casts and roundings, on numbers that every vector instruction can convert. Some wrap.
+Case quantization(DType levels) {
+    std::vector<double> values;
+    for (int i = 0; i < 271; ++i) values.push_back((i - 135) * 2.25);
+    const Extents shape{7, 77};
+    MapBuilder map(fmt::format("quantization to {}", levels), shape);
+    const int x = map.input(sliced(dense({7, 80}), 1, 0, 77), values);
+    int sum =
+        map.apply(Add, map.cast(map.cast(x, levels), F32), map.cast(map.input(dense(shape, levels)), F32));
+    for (const ScalarOp op : {Round, Floor, Ceil})
+        sum = map.apply(Sub, map.apply(op, x), map.apply(Add, sum, sum));
+    return map.output(sum, dense(shape)).done();
 }
 
 Case sweep(ScalarOp op, double from, double to) {
@@ -283,7 +252,8 @@ Cases scalar_op_cases() {
     for (const Combine combine : {Combine::Max, Combine::Min}) {
         add_reductions(cases, {7, 23}, F32, combine, special_values(F32));
     }
-    for (const ScalarOp op : {Exp, Log, Log1p, Tanh, Sigmoid, Erf, Sqrt}) {
+    for (const DType levels : {I8, U8, I16, I32}) cases.push_back(quantization(levels));
+    for (const ScalarOp op : {Exp, Expm1, Log, Log1p, Tanh, Sigmoid, Erf, Sqrt, Sin, Cos}) {
         for (const double limit : {1e-3, 5.0, 87.0}) cases.push_back(sweep(op, -limit, limit));
     }
     for (const double exponent : {1.0, 2.0, 3.0, 0.5, -1.0}) cases.push_back(power(exponent));
@@ -298,6 +268,11 @@ Cases map_layout_cases() {
         cases.push_back(norm({rows, n}, {1, n}));
         cases.push_back(norm({rows, n}, {rows, 1}));
     }
+    // Short rows that the CPU joins: those of a batch norm, and of a group norm.
+    for (const int64_t n : {3, 21, 58}) cases.push_back(norm({16 * (800 / n + 16), n}, {1, n}));
+    cases.push_back(norm({2, 170, 8, 4}, {2, 1, 8, 1}));
+    cases.push_back(norm({500, 21}, {500, 1}));
+    add_reductions(cases, {70, 6, 21}, F32, Combine::Max, special_values(F32));
     add_reductions(cases, {5, 3, 67, 48}, F32, Combine::Sum);
     add_reductions(cases, {3, 17000}, I64, Combine::Min);
     cases.push_back(copy(dense({2, 3, 31, 33}), image({2, 3, 31, 33})));
@@ -311,12 +286,20 @@ Cases map_layout_cases() {
     for (const Case& narrow :
          in_halves({state_update(64), norm({300, 48}, {1, 48}), norm({3, 1024}, {3, 1})}))
         cases.push_back(narrow);
-    for (const Case& narrow : in_halves({state_update(1030), norm({100, 24}, {1, 24})}))
+    for (const Case& narrow :
+         in_halves({state_update(1030), norm({100, 24}, {1, 24}), norm({400, 24}, {1, 24})}))
         cases.push_back(narrow);
     for (const Case& narrow : in_halves({copy(ordered({50, 70}, {1, 0}), dense({50, 70})),
                                          copy(ordered({1, 50, 70}, {0, 2, 1}), dense({3, 50, 70}))}))
         cases.push_back(narrow);
     for (const int64_t n : {256, 263}) cases.push_back(roundings({n}));
+
+    Cases real{state_update(1030), norm({100, 24}, {1, 24}), norm({52, 384}, {52, 1}),
+               norm({200, 100}, {1, 100}), copy(ordered({130, 96}, {1, 0}), dense({130, 96}))};
+    std::ranges::copy(in_halves({real[0], real[1]}), back_inserter(real));
+    add_reductions(real, {2, 19}, F32, Combine::Product);
+    add_reductions(real, {2, 19}, F64, Combine::Sum);
+    std::ranges::copy(with_rounding_bounds(real), back_inserter(cases));
     return cases;
 }
 
@@ -334,6 +317,8 @@ Cases random_map_cases() {
         test.kernel.origin += ", in bfloat16";
         cases.push_back(test);
     }
+    // 30 of each sort again, which costs a provider no new kernel.
+    std::ranges::copy(with_rounding_bounds({cases.begin() + 270, cases.begin() + 330}), back_inserter(cases));
     return cases;
 }
 

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "kernels/cases/rounding.h"
 #include "kernels/reference/reference.h"
 
 namespace ortrain::cases {
@@ -81,6 +82,24 @@ std::string first_difference(const Memory& layout, Bytes actual, const Bytes& ex
         std::memcpy(got, wanted, size_of(dtype));
     }
     return actual == expected ? "" : "a byte outside the view was written";
+}
+
+/// Empty if each element is a rounding of a number within `bound` of the exact one, and no other byte is
+/// written.
+std::string first_beyond(double bound, const Memory& layout, Bytes actual, const Memory& exact) {
+    const DType dtype = layout.dtype;
+    const double underflow = dtype == DType::F16 ? 0x1p-25 : 0x1p-126;
+    for (size_t i = 0; i < layout.elements.size(); ++i) {
+        std::byte* element = &actual[layout.elements[i]];
+        const double got = load_number(dtype, element);
+        const double wanted = load_number(exact.dtype, &exact.bytes[exact.elements[i]]);
+        const double allowed =
+            is_float(dtype) ? bound + unit_roundoff(dtype) * (std::abs(wanted) + bound) + underflow : 0;
+        if (std::isnan(got) || std::abs(got - wanted) > allowed)
+            return fmt::format("element {} is {}, not within {:.1e} of {}", i, got, allowed, wanted);
+        std::fill_n(element, size_of(dtype), dirt);
+    }
+    return actual == layout.bytes ? "" : "a byte outside the view was written";
 }
 
 /// Sets of the declared pairs that the layouts allow: each begins with another pair, and adds all that fit.
@@ -162,16 +181,29 @@ std::vector<Bytes> Trial::run(Provider& provider, PreparedKernel& prepared, cons
     return outputs;
 }
 
-std::string Trial::fault_of(Provider& provider, PreparedKernel& prepared) try {
-    if (expected_.empty()) {
-        const std::unique_ptr<Provider> reference = make_reference_provider();
-        expected_ = run(*reference, *reference->prepare(case_.kernel));
+/// Bounds are on the distance from the exact result, so for them the judge writes float64.
+void Trial::expect(Provider& judge, const Case& asked) {
+    Case widened = asked;
+    for (View& view : widened.kernel.outputs) {
+        if (!case_.bounds.empty() && is_float(view.dtype)) view.dtype = DType::F64;
     }
-    const std::vector<Bytes> outputs = run(provider, prepared);
-    const double tolerance = std::max(case_.tolerance, provider.is_host() ? case_.engine_tolerance : 0);
+    const Trial trial(widened);
+    for (Bytes& bytes : trial.run(judge, *judge.prepare(widened.kernel)))
+        expected_.emplace_back(trial.output(expected_.size())).bytes = std::move(bytes);
+}
+
+std::string Trial::difference_in(size_t i, const Bytes& actual, bool is_host) const {
+    if (!case_.bounds.empty()) return first_beyond(case_.bounds[i], output(i), actual, expected_[i]);
+    const double tolerance = std::max(case_.tolerance, is_host ? case_.engine_tolerance : 0);
+    return first_difference(output(i), actual, expected_[i].bytes, tolerance, is_host);
+}
+
+std::string Trial::fault_of(Provider& provider, PreparedKernel& prepared) try {
+    if (expected_.empty()) expect(*make_reference_provider(), case_);
+    std::vector<Bytes> outputs;
+    launches_ = provider.record([&] { outputs = run(provider, prepared); });
     for (size_t i = 0; i < outputs.size(); ++i) {
-        const std::string difference =
-            first_difference(output(i), outputs[i], expected_[i], tolerance, provider.is_host());
+        const std::string difference = difference_in(i, outputs[i], provider.is_host());
         if (!difference.empty()) return fmt::format("in output {}, {}", i, difference);
     }
     if (run(provider, prepared) != outputs) return "a second run gives other bits";
@@ -181,19 +213,6 @@ std::string Trial::fault_of(Provider& provider, PreparedKernel& prepared) try {
     return "";
 } catch (const Error& error) {
     return error.what();
-}
-
-std::vector<std::string> faults_of(Provider& provider, const Cases& cases) {
-    // All at first, as for a Program, so that a provider can compile them together.
-    std::vector<std::unique_ptr<PreparedKernel>> prepared;
-    for (const Case& test : cases) prepared.push_back(provider.prepare(test.kernel));
-    std::vector<std::string> faults;
-    for (size_t i = 0; i < cases.size(); ++i) {
-        const std::string fault = Trial(cases[i]).fault_of(provider, *prepared[i]);
-        if (!fault.empty())
-            faults.push_back(fmt::format("{} {}: {}", cases[i].kernel.name(), cases[i].kernel.origin, fault));
-    }
-    return faults;
 }
 
 }  // namespace ortrain::cases

@@ -25,6 +25,9 @@ class Trial {
 public:
     explicit Trial(Case test);
 
+    /// In the place of the reference's results for the case itself.
+    void expect(Provider& judge, const Case& asked);
+
     /// The outputs' buffers. A write to an input, or beyond the workspace, is an Error.
     std::vector<Bytes> run(Provider& provider, PreparedKernel& prepared,
                            const std::vector<KernelNeeds::InPlace>& in_place = {}) const;
@@ -32,15 +35,18 @@ public:
     /// Empty if the kernel agrees with the reference, and gives the same bits again, in place too.
     std::string fault_of(Provider& provider, PreparedKernel& prepared);
 
+    /// Those of fault_of's first run.
+    const std::vector<DeviceLaunch>& launches() const { return launches_; }
+
     const Memory& output(size_t i) const { return memory_[case_.kernel.inputs.size() + i]; }
 
 private:
+    std::string difference_in(size_t i, const Bytes& actual, bool is_host) const;
+
     Case case_;
     std::vector<Memory> memory_;  ///< the inputs, and then the outputs
-    std::vector<Bytes> expected_;
+    std::vector<Memory> expected_;
+    std::vector<DeviceLaunch> launches_;
 };
-
-/// A sentence for each case that the provider fails.
-std::vector<std::string> faults_of(Provider& provider, const Cases& cases);
 
 }  // namespace ortrain::cases

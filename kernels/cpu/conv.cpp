@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <array>
 
+#include "kernels/cpu/tile.h"
+#include "kernels/cpu/winograd.h"
+
 namespace ortrain::cpu {
 namespace {
 
@@ -41,27 +44,41 @@ Kernel as_matmul(const Convolution& conv) {
     return {kernel::MatMul{}, {x, y}, {weights}};
 }
 
-/// It pays with enough channels to outweigh transforming the images, and enough pixels to outweigh
-/// transforming the weights and to fill the tiles.
-bool suits_winograd(const Convolution& conv) {
-    const auto enough = [](int64_t channels) { return channels >= 32 && channels % 16 == 0; };
+/// Groups as small as ResNeXt's or RegNet's would leave most of a GEMM's tile empty.
+bool suits_depthwise(const Convolution& conv) {
+    const int64_t members = conv.weights.shape[1];
+    return conv.x.shape[1] == conv.y.shape[1] && VectorLoops::best().vector_floats() % members == 0 &&
+           (members == 1 || conv.groups > 1);
+}
+
+int64_t winograd_tiles(const Convolution& conv) {
     const Extents& y = conv.y.shape;
-    return conv.groups == 1 && conv.window.size == Extents{3, 3} && all_are(conv.window.strides, 1) &&
-           all_are(conv.window.dilations, 1) && enough(conv.x.shape[1]) && enough(y[1]) &&
-           std::min(y[2], y[3]) >= 4 && y[0] * y[2] * y[3] >= 256;
+    const int64_t dilation = conv.window.dilations[0];
+    return y[0] * winograd::tiles_along(y[2], dilation) * winograd::tiles_along(y[3], dilation);
+}
+
+/// Winograd's method pays with enough inputs to outweigh transforming the images, and enough pixels to
+/// outweigh transforming the weights and to fill the tiles.
+bool suits_winograd(const Convolution& conv) {
+    constexpr int64_t fewest_pixels_in_a_tile = 6;
+    const Window& window = conv.window;
+    const int64_t pixels = conv.y.size() / conv.y.shape[1];
+    return conv.groups == 1 && window.size == Extents{3, 3} && all_are(window.strides, 1) &&
+           all_are(window.dilations, window.dilations[0]) && conv.x.shape[1] >= 16 && pixels >= 256 &&
+           pixels >= fewest_pixels_in_a_tile * winograd_tiles(conv);
 }
 
 /// Estimates, for each pair of channels, in the time of a float32 multiply-add.
 bool beats_winograd(const Engine& engine, const Convolution& conv) {
-    constexpr double tile_cost = 36 * 1.35;  // the products and the transforms of the images
-    constexpr double filter_cost = 1600;
-    const double pixel_cost = 9 * (1 / engine.speed + 0.15);  // the products and the packing
+    constexpr double tile_cost = 36 * 1.25;  // the GEMMs and the transforms of the images
+    constexpr double filter_cost = 500;
+    const double pixel_cost = 9 * (1 / engine.speed + 0.15);  // the GEMMs and the packing
     const Extents& y = conv.y.shape;
-    const int64_t tiles = y[0] * divide_up(y[2], 4) * divide_up(y[3], 4);
-    return engine.speed > 1 && pixel_cost * y[0] * y[2] * y[3] < tile_cost * tiles + filter_cost;
+    return engine.speed > 1 &&
+           pixel_cost * y[0] * y[2] * y[3] < tile_cost * winograd_tiles(conv) + filter_cost;
 }
 
-/// For the product of a pass: its two inputs' types, and the extents that one group has.
+/// The engine for a pass's GEMM, by its two inputs' types, and the extents that one group has.
 const Engine& engine_for(const Kernel& kernel, const Convolution& conv) {
     const int64_t pixels = conv.y.size() / conv.y.shape[1];
     const int64_t depth = conv.weights.shape[1] * conv.taps();
@@ -93,10 +110,10 @@ void ConvKernel::divide(int threads, int64_t items, int64_t units, int64_t scrat
     // Each share prepares the weights again, or has a copy of their gradient.
     constexpr int64_t fewest_pixels = 3000;
     const int64_t shares = Team::shares_of_each(threads, items, conv_.work());
-    const int64_t most_turns =
+    const int64_t most_pieces =
         std::max<int64_t>(conv_.y.size() / conv_.y.shape[1] / shares / fewest_pixels, 1);
-    shares_ = std::min(shares * std::min(Team::turns_for(threads, items * shares, conv_.work()), most_turns),
-                       units);
+    shares_ = std::min(
+        shares * std::min(Team::pieces_for(threads, items * shares, conv_.work()), most_pieces), units);
     team_ = Team(threads, items * shares_, conv_.work());
     scratch_floats_ = align_up(scratch_floats, line_floats);
 }
@@ -140,8 +157,8 @@ std::unique_ptr<PreparedKernel> prepare_conv(const Kernel& kernel, int threads) 
         const auto prepare_piece = [&](const Kernel& piece, int) { return method(Convolution(piece)); };
         return prepare_widened(kernel, threads, prepare_piece, by_place(conv.pass, images));
     };
-    if (conv.groups == conv.x.shape[1] && conv.groups == conv.y.shape[1]) {
-        const bool both = conv.x.dtype == conv.y.dtype;
+    if (suits_depthwise(conv)) {
+        const bool both = conv.x.dtype == conv.y.dtype && conv.weights.shape[1] == 1;
         return prepare({both, both},
                        [&](const Convolution& piece) { return prepare_depthwise_conv(piece, threads); });
     }

@@ -64,17 +64,18 @@ struct Bf16Images {
     bool y = false;
 };
 
-/// Any convolution, as products of its weights with its patches.
+/// Any convolution, as GEMMs of its weights with its patches.
 std::unique_ptr<PreparedKernel> prepare_patch_conv(const Convolution& conv, const Engine& engine,
                                                    int threads);
 Bf16Images bf16_images_of_patch_conv(const Convolution& conv, const Engine& engine);
 
-/// A 3 x 3 window with no strides, dilations or groups, and channels in multiples of 16. It multiplies in
+/// A 3 x 3 window with no strides or groups, and one dilation for both axes. It multiplies in
 /// float32, since its transforms would magnify the rounding of 16-bit operands.
 std::unique_ptr<PreparedKernel> prepare_winograd_conv(const Convolution& conv, int threads);
 Bf16Images bf16_images_of_winograd_conv(const Convolution& conv);
 
-/// Groups of one input and one output channel. Both images have one type.
+/// Groups with as many outputs as inputs, a power of two that a vector holds: usually one. Both images have
+/// one type, which for larger groups is float32.
 std::unique_ptr<PreparedKernel> prepare_depthwise_conv(const Convolution& conv, int threads);
 
 }  // namespace ortrain::cpu

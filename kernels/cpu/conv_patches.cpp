@@ -15,37 +15,35 @@ HWY_BEFORE_NAMESPACE();
 namespace ortrain::cpu::HWY_NAMESPACE {
 namespace {
 
-/// Visits (place in the patch's row, place in x, count) for each vector of a patch.
-template <bool may_overlap, class Visit>
-HWY_INLINE void for_each_vector(const Patch& patch, float* row, const Matrix& x, const Visit& visit) {
-    const auto visit_run = [&](int64_t tap, int64_t pixel, int64_t length) HWY_ATTR {
-        float* in_row = row + tap * x.columns;
-        float* in_x = x.at(pixel, 0);
-        int64_t i = 0;
-        for (; i + lanes <= length; i += lanes) visit(in_row + i, in_x + i, lanes);
-        if (i == length) return;
-        // A masked store takes some processors as long as twenty plain ones.
-        if (may_overlap && i > 0) return visit(in_row + length - lanes, in_x + length - lanes, lanes);
-        visit(in_row + i, in_x + i, length - i);
-    };
+/// Visits (column of the patch's row, pixel of x, floats) for each stretch that is contiguous in both, from
+/// left to right.
+template <class Visit>
+HWY_INLINE void for_each_stretch(const Patch& patch, const Matrix& x, const Visit& visit) {
     if (patch.pixel_steps[2] * x.row_stride == x.columns) {
         patch.for_each_line([&](int64_t tap, int64_t pixel)
-                                HWY_ATTR { visit_run(tap, pixel, patch.counts[2] * x.columns); });
+                                HWY_ATTR { visit(tap * x.columns, pixel, patch.counts[2] * x.columns); });
     } else {
-        patch.for_each_tap([&](int64_t tap, int64_t pixel) HWY_ATTR { visit_run(tap, pixel, x.columns); });
+        patch.for_each_tap([&](int64_t tap, int64_t pixel)
+                               HWY_ATTR { visit(tap * x.columns, pixel, x.columns); });
     }
 }
 
 }  // namespace
 
+/// A masked store takes some processors as long as twenty plain ones. So a stretch ends in zeros that fill
+/// its last vector: the next stretch replaces them, and each row has room for those of the last.
 HWY_FLATTEN void gather_patches(const Sliding& sliding, Range pixels, const Matrix x, const Matrix patches) {
-    for_each_patch(sliding, pixels, [&](const Patch& patch) HWY_ATTR {
-        float* row = patches.at(patch.target - pixels.begin, 0);
-        if (patch.size() < sliding.taps) std::fill_n(row, patches.columns, 0.0F);
-        for_each_vector<true>(patch, row, x, [](float* in_row, const float* in_x, int64_t count) HWY_ATTR {
-            if (count == lanes) return store(load(in_x), in_row);
-            ORTRAIN_UNROLLED for (int i = 0; i < lanes - 1; ++i) {
-                if (i < count) in_row[i] = in_x[i];
+    const int64_t step = sliding.axes.back().advance * x.row_stride;
+    for_each_run(sliding, pixels, [&](const Patch& patch, int64_t count) HWY_ATTR {
+        const Matrix rows = patches.band(Range{0, count}.shifted(patch.target - pixels.begin));
+        if (patch.size() < sliding.taps) clear(rows);
+        for_each_stretch(patch, x, [&](int64_t column, int64_t pixel, int64_t length) HWY_ATTR {
+            const int64_t whole = length / lanes * lanes;
+            const float* from = x.at(pixel, 0);
+            float* to = rows.at(0, column);
+            for (int64_t row = 0; row < count; ++row, from += step, to += rows.row_stride) {
+                for (int64_t i = 0; i < whole; i += lanes) store(load(from + i), to + i);
+                if (whole < length) store(hn::LoadN(floats, from + whole, length - whole), to + whole);
             }
         });
     });
@@ -54,9 +52,13 @@ HWY_FLATTEN void gather_patches(const Sliding& sliding, Range pixels, const Matr
 /// Adds each element of the patches to the element of x that it stands for.
 HWY_FLATTEN void scatter_patches(const Sliding& sliding, Range pixels, const Matrix patches, const Matrix x) {
     for_each_patch(sliding, pixels, [&](const Patch& patch) HWY_ATTR {
-        float* row = patches.at(patch.target - pixels.begin, 0);
-        for_each_vector<false>(patch, row, x, [](const float* in_row, float* in_x, int64_t count) HWY_ATTR {
-            store(hn::Add(load(in_x, count), load(in_row, count)), in_x, count);
+        for_each_stretch(patch, x, [&](int64_t column, int64_t pixel, int64_t length) HWY_ATTR {
+            const float* from = patches.at(patch.target - pixels.begin, column);
+            float* to = x.at(pixel, 0);
+            int64_t i = 0;
+            for (; i + lanes <= length; i += lanes) store(hn::Add(load(to + i), load(from + i)), to + i);
+            if (i < length)
+                store(hn::Add(load(to + i, length - i), load(from + i, length - i)), to + i, length - i);
         });
     });
 }
@@ -73,7 +75,7 @@ HWY_EXPORT(scatter_patches);
 namespace {
 
 /// The sizes that keep a block of weights and its patches in the second-level cache.
-constexpr int64_t pixels_at_a_time = 16 * strip_rows;
+constexpr int64_t pixels_at_a_time = 16 * max_mr;
 constexpr int64_t usual_patch_words = 320;
 constexpr int64_t most_block_words = 40 << 10;
 
@@ -92,6 +94,9 @@ Matrix as_words(const StoredMatrix& matrix) {
             matrix.rows.stride / per_word};
 }
 
+/// From one row of the patches to the next, with the room that gather_patches needs.
+int64_t patch_stride(int64_t words) { return odd_stride(words + line_floats - 1); }
+
 StoredMatrix stored(const Matrix& matrix) { return StoredMatrix::of(matrix); }
 
 /// An item is one group's block of the channels that the pass writes: output channels in the forward pass,
@@ -107,8 +112,7 @@ public:
           outs_{0, conv.y.shape[1] / conv.groups},
           in_block_(in_block_of(conv, engine)) {
         const int64_t words = std::max(engine.words(in_block_ * conv.taps()), usual_patch_words);
-        out_block_ =
-            even_piece(outs_.size(), multiple_up_to(most_block_words / words, tile_columns), tile_columns);
+        out_block_ = even_piece(outs_.size(), multiple_up_to(most_block_words / words, max_nr), max_nr);
         in_items_ = conv.pass == Pass::Forward ? 1 : divide_up(ins_.size(), in_block_);
         out_items_ = conv.pass == Pass::InputGradient ? 1 : divide_up(outs_.size(), out_block_);
         unit_pixels_ = conv.pass == Pass::InputGradient ? sliding_.target_pixels : 1;
@@ -132,17 +136,17 @@ private:
         const int64_t columns = in_block_ * sliding_.taps;
         const int64_t weight_floats = columns * odd_stride(out_block_);
 
-        // The product of each pass, as M, K and N.
+        // The GEMM of each pass, as M, K and N.
         const auto [m, k, n] =
             conv().pass == Pass::Forward         ? std::array{pixels_at_a_time, columns, out_block_}
             : conv().pass == Pass::InputGradient ? std::array{pixels_at_a_time, out_block_, columns}
                                                  : std::array{columns, pixels_at_a_time, out_block_};
         const bool is_plain =
             engine_.is_float32() && conv().x.dtype == DType::F32 && conv().y.dtype == DType::F32;
-        panels_ = weight_floats;
-        patches_ = panels_ + engine_.panel_floats(k, n);
-        strips_ = patches_ + std::max(pixels_at_a_time * odd_stride(columns), weight_floats);
-        sums_ = strips_ + (is_plain ? 0 : engine_.strip_floats(m, k));
+        packed_b_ = weight_floats;
+        patches_ = packed_b_ + engine_.packed_b_floats(k, n);
+        packed_a_ = patches_ + std::max(pixels_at_a_time * patch_stride(columns), weight_floats);
+        sums_ = packed_a_ + (is_plain ? 0 : engine_.packed_a_floats(m, k));
         return sums_ + (is_plain ? 0 : pixels_at_a_time * odd_stride(out_block_));
     }
 
@@ -191,7 +195,7 @@ private:
     }
 
     StoredMatrix reorder_weights(const Block& block) const {
-        turn(block.weights.transposed(), transposed_weights(block));
+        transpose_copy(block.weights.transposed(), transposed_weights(block));
         for_each_tap(block, std::mem_fn(&StoredMatrix::read));
         return stored(block.reordered);
     }
@@ -201,13 +205,13 @@ private:
         return block.x.band({sliding_.frontier(pixels.begin), sliding_.frontier(pixels.end)});
     }
 
-    /// They have the type of x.
+    /// The patches have the type of x.
     StoredMatrix patches_for(const Block& block, Range pixels) const {
         const int64_t per_word = float_bytes / block.x.element_bytes();
         const int64_t columns = block.reordered.rows;
         return {reinterpret_cast<std::byte*>(block.scratch + patches_),
                 block.x.dtype,
-                {pixels.size(), odd_stride(columns / per_word) * per_word},
+                {pixels.size(), patch_stride(columns / per_word) * per_word},
                 {columns, 1}};
     }
 
@@ -217,15 +221,15 @@ private:
         return patches;
     }
 
-    /// It prefetches what `x_pixels` reach, and the pixels of y that come next.
-    void multiply(const Block& block, const StoredMatrix& a, const Panels& b, bool adds,
+    /// A GEMM that prefetches what `x_pixels` reach, and the pixels of y that come next.
+    void multiply(const Block& block, const StoredMatrix& a, const PackedB& b, bool adds,
                   const StoredMatrix& c, Range x_pixels, Range next) const {
-        engine_.multiply(engine_.packed_a(a, block.scratch + strips_), b, adds ? c : StoredMatrix{}, c,
+        engine_.multiply(engine_.packed_a(a, block.scratch + packed_a_), b, adds ? c : StoredMatrix{}, c,
                          {.next = {reached(block, x_pixels).footprint(), block.y.band(next).footprint()}});
     }
 
     void forward(const Block& block, Range pixels) const {
-        const Panels weights = engine_.packed_b(reorder_weights(block), block.scratch + panels_);
+        const PackedB weights = engine_.packed_b(reorder_weights(block), block.scratch + packed_b_);
         for (Range few = pixels.first(pixels_at_a_time); !few.empty(); few = pixels.after(few)) {
             const Range next = pixels.after(few);
             const StoredMatrix y = block.y.band(few);
@@ -238,7 +242,8 @@ private:
     }
 
     void input_gradient(const Block& block, Range pixels) const {
-        const Panels weights = engine_.packed_b(reorder_weights(block).transposed(), block.scratch + panels_);
+        const PackedB weights =
+            engine_.packed_b(reorder_weights(block).transposed(), block.scratch + packed_b_);
         for (Range few = pixels.first(pixels_at_a_time); !few.empty(); few = pixels.after(few)) {
             const StoredMatrix patches = patches_for(block, few);
             multiply(block, block.y.band(few), weights, false, patches, few, pixels.after(few));
@@ -251,11 +256,11 @@ private:
         for (Range few = pixels.first(pixels_at_a_time); !few.empty(); few = pixels.after(few)) {
             const Range next = pixels.after(few);
             multiply(block, gather(block, few).transposed(),
-                     engine_.packed_b(block.y.band(few), block.scratch + panels_), few.begin > pixels.begin,
+                     engine_.packed_b(block.y.band(few), block.scratch + packed_b_), few.begin > pixels.begin,
                      stored(block.reordered), next, next);
         }
         for_each_tap(block, std::mem_fn(&StoredMatrix::write));
-        turn(transposed_weights(block).transposed(), block.weights);
+        transpose_copy(transposed_weights(block).transposed(), block.weights);
     }
 
     const Engine& engine_;
@@ -272,9 +277,9 @@ private:
     int64_t unit_pixels_;
 
     /// Offsets into the scratch memory, which begins with the reordered weights.
-    int64_t panels_ = 0;
+    int64_t packed_b_ = 0;
     int64_t patches_ = 0;
-    int64_t strips_ = 0;
+    int64_t packed_a_ = 0;
     int64_t sums_ = 0;
 };
 

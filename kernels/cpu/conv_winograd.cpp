@@ -1,7 +1,7 @@
 #include "kernels/cpu/conv.h"
 #include "kernels/cpu/winograd.h"
 
-// One block of input and output channels at a time, whose transformed weights stay in the second-level cache
+// One block of input and output channels at a time, whose transformed weights stay in a cache
 // while the tiles stream past. Transforming the images again for each block costs less than storing them.
 namespace ortrain::cpu {
 namespace {
@@ -14,13 +14,13 @@ struct Blocking {
     int64_t tiles;
 };
 
-/// With many channels, larger blocks leave the cache, but spare transforming the images so often.
-Blocking blocking_for(bool weights, int64_t channels) {
-    if (channels >= 256) return {most_channels, most_channels, weights ? 64 : 96};
-    return {64, 64, weights ? 32 : 24};
+/// Each run of tiles reads all the transformed weights. Where those leave the cache, runs have to be long.
+int64_t tiles_in_a_run(bool for_weights, int64_t fewer_channels) {
+    if (for_weights) return 64;
+    return fewer_channels >= most_channels ? 96 : 24;
 }
 
-int64_t point_stride(int64_t rows, int64_t columns) { return odd_stride(Panels::floats_for(rows, columns)); }
+int64_t point_stride(int64_t rows, int64_t columns) { return odd_stride(PackedB::floats_for(rows, columns)); }
 
 Tiles with_channels(Tiles tiles, const StoredMatrix& image, Range channels) {
     tiles.pixels = image.block({0, image.rows.extent}, channels);
@@ -32,19 +32,19 @@ Matrix reached(const Tiles& tiles, Range run, int side) {
     const auto frontier = [&](int64_t tile) {
         const int64_t bands = divide_up(tile, tiles.across);
         const int64_t down = bands % tiles.down;
-        const int64_t rows =
-            down == 0 ? 0 : std::clamp<int64_t>(tiles.top + (down - 1) * tile_side + side, 0, tiles.height);
+        const int64_t bottom = tiles.top + (down - 1) * tile_side + side * tiles.dilation;
+        const int64_t rows = down == 0 ? 0 : std::clamp<int64_t>(bottom, 0, tiles.height);
         return (bands / tiles.down * tiles.height + rows) * tiles.width;
     };
     return tiles.pixels.band({frontier(run.begin), frontier(run.end)}).footprint();
 }
 
-/// The part of a matrix to prefetch during one point's product.
+/// The part of a matrix to prefetch during one point's GEMM.
 Matrix part_for(int point, const Matrix& matrix) {
     return matrix.band({matrix.rows * point / points, matrix.rows * (point + 1) / points});
 }
 
-/// The input's gradient is a forward pass from y to x, with the windows turned round; "inputs" and "outputs"
+/// The input's gradient is a forward pass from y to x, with the windows flipped; "inputs" and "outputs"
 /// are then those of that pass. An item is a block of output channels, and for the weights' gradient also one
 /// of input channels. The units are tiles.
 class WinogradConv final : public ConvKernel {
@@ -52,20 +52,22 @@ public:
     WinogradConv(const Convolution& conv, int threads) : ConvKernel(conv) {
         const Extents& from = (is_reversed() ? conv.y : conv.x).shape;
         const Extents& to = (is_reversed() ? conv.x : conv.y).shape;
+        const int64_t dilation = conv.window.dilations[0];
         const auto corner = [&](int axis) {
             const int64_t pad = conv.window.pads_before[axis];
-            return is_reversed() ? pad - 2 : -pad;
+            return is_reversed() ? pad - 2 * dilation : -pad;
         };
-        outputs_ = {{}, to[2], to[3], divide_up(to[2], tile_side), divide_up(to[3], tile_side)};
-        inputs_ = {{}, from[2], from[3], outputs_.down, outputs_.across, corner(0), corner(1)};
+        outputs_ = {{}, to[2], to[3],   tiles_along(to[2], dilation), tiles_along(to[3], dilation),
+                    0,  0,     dilation};
+        inputs_ = {{}, from[2], from[3], outputs_.down, outputs_.across, corner(0), corner(1), dilation};
         ins_ = {0, from[1]};
         outs_ = {0, to[1]};
 
         const bool for_weights = conv.pass == Pass::WeightGradient;
-        const Blocking most = blocking_for(for_weights, std::min(from[1], to[1]));
-        block_ = {even_piece(ins_.size(), most.ins, tile_columns),
-                  even_piece(outs_.size(), most.outs, tile_columns), most.tiles};
-        filter_stride_ = point_stride(align_up(block_.ins, tile_columns), block_.outs);
+        block_ = {even_piece(ins_.size(), most_channels, max_nr),
+                  even_piece(outs_.size(), most_channels, max_nr),
+                  tiles_in_a_run(for_weights, std::min(from[1], to[1]))};
+        filter_stride_ = point_stride(align_up(block_.ins, max_nr), block_.outs);
         tile_stride_ = point_stride(block_.tiles, std::max(block_.ins, block_.outs));
         in_items_ = for_weights ? divide_up(ins_.size(), block_.ins) : 1;
         divide(threads, in_items_ * divide_up(outs_.size(), block_.outs),
@@ -87,11 +89,8 @@ private:
             return;
         }
         for (Range ins = ins_.first(block_.ins); !ins.empty(); ins = ins_.after(ins)) {
-            Filters filters{(is_reversed() ? y_by_x : y_by_x.transposed()).block(ins, outs)};
-            if (is_reversed()) {
-                filters.corners.data += 8;
-                filters.tap_step = -1;
-            }
+            const Filters filters{(is_reversed() ? y_by_x : y_by_x.transposed()).block(ins, outs),
+                                  is_reversed()};
             convolve(with_channels(inputs_, is_reversed() ? y : x, ins), filters, tiles, outputs,
                      ins.begin > 0, scratch);
         }
@@ -104,17 +103,17 @@ private:
         transform_filters(filters, weights);
         float* const room = scratch + points * filter_stride_;
         for (Range few = tiles.first(block_.tiles); !few.empty(); few = tiles.after(few)) {
-            // Each point's product takes the place of the previous point's inputs.
-            const Grid factors{room + tile_stride_, few.size(), weights.rows, tile_stride_};
-            const Grid products{room, few.size(), weights.columns, tile_stride_};
+            // Each point's result takes the place of the previous point's inputs.
+            const Grid a{room + tile_stride_, few.size(), weights.rows, tile_stride_};
+            const Grid c{room, few.size(), weights.columns, tile_stride_};
             const Matrix to_read = reached(inputs, tiles.after(few), 6);
             const Matrix to_write = reached(outputs, few, tile_side);
-            transform_inputs(inputs, few.begin, factors);
+            transform_inputs(inputs, few.begin, a);
             for (int point = 0; point < points; ++point) {
-                multiply(factors.matrix(point), weights.panels(point), {}, products.matrix(point),
+                multiply(a.matrix(point), weights.panels(point), {}, c.matrix(point),
                          {.next = {part_for(point, to_write), part_for(point, to_read)}});
             }
-            restore_outputs(products, outputs, few.begin, adds);
+            restore_outputs(c, outputs, few.begin, adds);
         }
     }
 
@@ -123,14 +122,14 @@ private:
         const Grid sums{scratch, dy.pixels.columns.extent, x.pixels.columns.extent, filter_stride_};
         float* const room = scratch + points * filter_stride_;
         for (Range few = tiles.first(block_.tiles); !few.empty(); few = tiles.after(few)) {
-            const Grid left{room, few.size(), sums.rows, tile_stride_};
-            const Grid right{room + points * tile_stride_, few.size(), sums.columns, tile_stride_, true};
+            const Grid a{room, few.size(), sums.rows, tile_stride_};
+            const Grid b{room + points * tile_stride_, few.size(), sums.columns, tile_stride_, true};
             const Matrix next_x = reached(x, tiles.after(few), 6);
             const Matrix next_dy = reached(dy, tiles.after(few), tile_side);
-            transform_outputs(dy, few.begin, left);
-            transform_inputs(x, few.begin, right);
+            transform_outputs(dy, few.begin, a);
+            transform_inputs(x, few.begin, b);
             for (int point = 0; point < points; ++point) {
-                multiply(left.matrix(point).transposed(), right.panels(point),
+                multiply(a.matrix(point).transposed(), b.panels(point),
                          onto(sums.matrix(point), few.begin > tiles.begin), sums.matrix(point),
                          {.next = {part_for(point, next_x), part_for(point, next_dy)}});
             }
@@ -155,9 +154,8 @@ private:
 Bf16Images bf16_images_of_winograd_conv(const Convolution& conv) {
     const int64_t ins = conv.x.shape[1];
     const int64_t outs = conv.y.shape[1];
-    const int64_t block = blocking_for(false, std::min(ins, outs)).ins;
-    return {conv.pass != kernel::Conv::Pass::InputGradient || outs <= block,
-            conv.pass != kernel::Conv::Pass::Forward || ins <= block};
+    return {conv.pass != kernel::Conv::Pass::InputGradient || outs <= most_channels,
+            conv.pass != kernel::Conv::Pass::Forward || ins <= most_channels};
 }
 
 std::unique_ptr<PreparedKernel> prepare_winograd_conv(const Convolution& conv, int threads) {

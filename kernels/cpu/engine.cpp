@@ -13,7 +13,7 @@ int64_t padded(const Engine& engine, int64_t extent) {
     return engine.is_float32() ? extent : align_up(extent, line_floats);
 }
 
-int64_t strip_word_floats(const Engine& engine, int64_t rows, int64_t depth) {
+int64_t a_word_floats(const Engine& engine, int64_t rows, int64_t depth) {
     return padded(engine, align_up(rows, engine.mr)) * odd_stride(engine.words(depth));
 }
 
@@ -31,20 +31,20 @@ void for_each_widened_block(const StoredMatrix& matrix, const auto& visit) {
     }
 }
 
-void pack_float_a(const StoredMatrix& a, const Strips& into) {
+void pack_float_a(const StoredMatrix& a, const PackedA& into) {
     if (a.columns.is_contiguous()) return a.read(into.words);
     for_each_widened_block(a, [&](const Matrix& block, Range rows, Range columns) {
-        (block.lies_by_rows() ? copy : turn)(block, into.words.block(rows, columns));
+        (block.lies_by_rows() ? copy : transpose_copy)(block, into.words.block(rows, columns));
     });
 }
 
-void pack_float_b(const StoredMatrix& b, const Panels& into) {
+void pack_float_b(const StoredMatrix& b, const PackedB& into) {
     for_each_widened_block(b, [&](const Matrix& block, Range rows, Range columns) {
         pack(block, into.some_columns(columns).from_row(rows.begin));
     });
 }
 
-void multiply_floats(const Strips& a, const Panels& b, const StoredMatrix& addend, const StoredMatrix& c,
+void multiply_floats(const PackedA& a, const PackedB& b, const StoredMatrix& addend, const StoredMatrix& c,
                      const Prefetch& prefetch) {
     multiply(a.words, b, addend.plain(), c.plain(), prefetch);
 }
@@ -52,8 +52,8 @@ void multiply_floats(const Strips& a, const Panels& b, const StoredMatrix& adden
 }  // namespace
 
 constexpr Engine float32_engine{.name = "float32",
-                                .mr = strip_rows,
-                                .nr = tile_columns,
+                                .mr = max_mr,
+                                .nr = max_nr,
                                 .pack_a = pack_float_a,
                                 .pack_b = pack_float_b,
                                 .multiply = multiply_floats};
@@ -67,33 +67,32 @@ bool Engine::writes(const StoredMatrix& matrix) const {
     return matrix.columns.is_contiguous() && (is_float32() ? matrix.is_plain() : is_float32_or_bf16(matrix));
 }
 
-int64_t Engine::strip_floats(int64_t rows, int64_t depth) const {
-    return strip_word_floats(*this, rows, depth) + (is_float32() ? 0 : padded(*this, align_up(rows, mr)));
+int64_t Engine::packed_a_floats(int64_t rows, int64_t depth) const {
+    return a_word_floats(*this, rows, depth) + (is_float32() ? 0 : padded(*this, align_up(rows, mr)));
 }
 
-int64_t Engine::panel_floats(int64_t depth, int64_t columns) const {
-    return Panels::floats_for(padded(*this, words(depth)) + (is_float32() ? 0 : 1), columns);
+int64_t Engine::packed_b_floats(int64_t depth, int64_t columns) const {
+    return PackedB::floats_for(padded(*this, words(depth)) + (is_float32() ? 0 : 1), columns);
 }
 
-Strips Engine::strips(int64_t rows, int64_t depth, float* room) const {
-    return {{room, rows, words(depth), odd_stride(words(depth))},
-            room + strip_word_floats(*this, rows, depth)};
+PackedA Engine::a_layout(int64_t rows, int64_t depth, float* room) const {
+    return {{room, rows, words(depth), odd_stride(words(depth))}, room + a_word_floats(*this, rows, depth)};
 }
 
-Panels Engine::panels(int64_t depth, int64_t columns, float* room) const {
+PackedB Engine::b_layout(int64_t depth, int64_t columns, float* room) const {
     const int64_t rows = padded(*this, words(depth));
-    return {room, rows, columns, is_float32() ? nullptr : room + Panels::floats_for(rows, columns)};
+    return {room, rows, columns, is_float32() ? nullptr : room + PackedB::floats_for(rows, columns)};
 }
 
-Strips Engine::packed_a(const StoredMatrix& a, float* room) const {
+PackedA Engine::packed_a(const StoredMatrix& a, float* room) const {
     if (is_float32() && a.is_plain()) return {a.plain()};
-    const Strips packed = strips(a.rows.extent, a.columns.extent, room);
+    const PackedA packed = a_layout(a.rows.extent, a.columns.extent, room);
     pack_a(a, packed);
     return packed;
 }
 
-Panels Engine::packed_b(const StoredMatrix& b, float* room) const {
-    const Panels packed = panels(b.rows.extent, b.columns.extent, room);
+PackedB Engine::packed_b(const StoredMatrix& b, float* room) const {
+    const PackedB packed = b_layout(b.rows.extent, b.columns.extent, room);
     pack_b(b, packed);
     return packed;
 }

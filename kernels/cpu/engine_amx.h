@@ -21,7 +21,7 @@ struct alignas(64) Configuration {
 /// Sums up to 2 x 2 squares of C over all of K, in registers 0 to 3. A goes through 4 and 5, and B through 6
 /// and 7. The instructions' strides count bytes.
 template <class Isa, bool is_tall, bool is_wide>
-void multiply_tile(const Matrix& a, const Panels& b, const Matrix& sums, Lookahead::Cursor& ahead,
+void multiply_tile(const Matrix& a, const PackedB& b, const Matrix& sums, Lookahead::Cursor& ahead,
                    int64_t lines_at_a_time) {
     const int64_t a_stride = a.row_stride * float_bytes;
     Isa::template zero<0>();
@@ -51,7 +51,7 @@ void multiply_tile(const Matrix& a, const Panels& b, const Matrix& sums, Lookahe
 }
 
 template <class Isa>
-void multiply(const Strips& a, const Panels& b, const StoredMatrix& addend, const StoredMatrix& c,
+void multiply(const PackedA& a, const PackedB& b, const StoredMatrix& addend, const StoredMatrix& c,
               const Prefetch& prefetch) {
     constexpr std::array tiles{multiply_tile<Isa, false, false>, multiply_tile<Isa, false, true>,
                                multiply_tile<Isa, true, false>, multiply_tile<Isa, true, true>};
@@ -59,15 +59,16 @@ void multiply(const Strips& a, const Panels& b, const StoredMatrix& addend, cons
     const Matrix sums{room.data(), 2 * side, 2 * side};
     const Range rows{0, c.rows.extent};
     const Range columns{0, c.columns.extent};
-    const int64_t turns = std::max<int64_t>(divide_up(columns.end, sums.columns) * a.words.columns / side, 1);
+    const int64_t iterations =
+        std::max<int64_t>(divide_up(columns.end, sums.columns) * a.words.columns / side, 1);
 
     // Other code on this thread may have configured the tiles otherwise.
     Isa::configure(Configuration{});
     for (Range i = rows.first(sums.rows); !i.empty(); i = rows.after(i)) {
         Lookahead lookahead;
-        lookahead.add_for_strip(a.words, addend, c, i, prefetch);
+        lookahead.add_for_row_panel(a.words, addend, c, i, prefetch);
         Lookahead::Cursor ahead = lookahead.start();
-        const int64_t lines_at_a_time = divide_up(lookahead.lines(), turns);
+        const int64_t lines_at_a_time = divide_up(lookahead.lines(), iterations);
         for (Range j = columns.first(sums.columns); !j.empty(); j = columns.after(j)) {
             const auto tile = tiles[2 * (i.size() > side) + (j.size() > side)];
             tile(a.words.band(i), b.some_columns(j), sums, ahead, lines_at_a_time);
@@ -77,7 +78,7 @@ void multiply(const Strips& a, const Panels& b, const StoredMatrix& addend, cons
     Isa::release();
 }
 
-/// Its operands are packed as those of any bfloat16 engine, with K padded to whole squares.
+/// The AMX engine's operands are packed as those of any bfloat16 engine, with K padded to whole squares.
 template <class Isa>
 Engine engine(std::string_view name, const Engine& bf16) {
     return {.name = name,

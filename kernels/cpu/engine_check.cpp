@@ -40,9 +40,9 @@ private:
 /// Returns c, after c = a b + c.
 std::vector<float> multiply_add(const Engine& engine, const StoredMatrix& a, const StoredMatrix& b,
                                 const StoredMatrix& c) {
-    std::vector<float> strips(engine.strip_floats(m, k));
-    std::vector<float> panels(engine.panel_floats(k, n));
-    engine.multiply(engine.packed_a(a, strips.data()), engine.packed_b(b, panels.data()), c, c, {});
+    std::vector<float> packed_a(engine.packed_a_floats(m, k));
+    std::vector<float> packed_b(engine.packed_b_floats(k, n));
+    engine.multiply(engine.packed_a(a, packed_a.data()), engine.packed_b(b, packed_b.data()), c, c, {});
     std::vector<float> result(m * n);
     c.read({result.data(), m, n});
     return result;

@@ -122,17 +122,15 @@ struct Magnitudes {
     }
 };
 
-/// Where words go: into strips, or else into panels.
-struct Packed {
-    const Strips* strips = nullptr;
-    const Panels* panels = nullptr;
+/// Where words go: into a packed A, or else into a packed B.
+struct Destination {
+    const PackedA* a = nullptr;
+    const PackedB* b = nullptr;
 
-    float* at(int64_t line, int64_t word) const {
-        return strips ? strips->words.at(line, word) : panels->at(word, line);
-    }
-    int64_t stride() const { return strips ? strips->words.row_stride : panel_columns; }
-    int64_t words() const { return strips ? strips->words.columns : panels->rows; }
-    float* scales() const { return strips ? strips->scales : panels->scales; }
+    float* at(int64_t line, int64_t word) const { return a ? a->words.at(line, word) : b->at(word, line); }
+    int64_t stride() const { return a ? a->words.row_stride : panel_columns; }
+    int64_t words() const { return a ? a->words.columns : b->rows; }
+    float* scales() const { return a ? a->scales : b->scales; }
 };
 
 /// Stores `vector(i)` for each row of a square, or for each column if it `transposes`.
@@ -165,7 +163,7 @@ HWY_INLINE void measure_along(const std::array<const T*, lanes>& lines, int64_t 
 
 /// `source` has a row for each line. The last line stands in for those that would fill its square.
 template <class Format, class T>
-HWY_NOINLINE HWY_FLATTEN void pack_along(const StoredMatrix& source, const Packed to) {
+HWY_NOINLINE HWY_FLATTEN void pack_along(const StoredMatrix& source, const Destination to) {
     constexpr int64_t side = Format::per_word * lanes;  // of a square, along K
     const int64_t depth = source.columns.extent;
     for (int64_t first = 0; first < source.rows.extent; first += lanes) {
@@ -179,7 +177,7 @@ HWY_NOINLINE HWY_FLATTEN void pack_along(const StoredMatrix& source, const Packe
         }
         for (int64_t word = 0; word < to.words(); word += lanes) {
             const int64_t k = Format::per_word * word;
-            store_square(to.panels, to.at(first, word), to.stride(), [&](int64_t i) HWY_ATTR {
+            store_square(to.b, to.at(first, word), to.stride(), [&](int64_t i) HWY_ATTR {
                 if (depth - k >= side) return Format::along(lines[i] + k, side, splat(scales[i]));
                 return k < depth ? Format::along(lines[i] + k, depth - k, splat(scales[i])) : splat(0);
             });
@@ -209,7 +207,7 @@ HWY_INLINE void measure_across(const StoredMatrix& source, float* units) {
 
 /// `source` has a column for each line.
 template <class Format, class T>
-HWY_NOINLINE HWY_FLATTEN void pack_across(const StoredMatrix& source, const Packed to) {
+HWY_NOINLINE HWY_FLATTEN void pack_across(const StoredMatrix& source, const Destination to) {
     constexpr int64_t side = Format::per_word * lanes;
     if constexpr (Format::is_scaled) measure_across<T>(source, to.scales());
     for (int64_t word = 0; word < to.words(); word += lanes) {
@@ -231,30 +229,30 @@ HWY_NOINLINE HWY_FLATTEN void pack_across(const StoredMatrix& source, const Pack
                 }
             };
             const bool is_whole = depth == side && left >= lanes;
-            store_square(to.strips, to.at(first, word), to.stride(), [&](int64_t i) HWY_ATTR {
+            store_square(to.a, to.at(first, word), to.stride(), [&](int64_t i) HWY_ATTR {
                 return is_whole ? words_from(whole_row, i) : words_from(partial_row, i);
             });
         }
     }
 }
 
-/// `lines` has a row for each.
+/// `lines` has a row for each line.
 template <class Format>
-void pack_lines(const StoredMatrix& lines, Packed to) {
-    const bool is_half = lines.dtype == DType::BF16;
+void pack_lines(const StoredMatrix& lines, Destination to) {
+    const bool is_bf16 = lines.dtype == DType::BF16;
     if (lines.columns.is_contiguous())
-        return (is_half ? pack_along<Format, Bf16> : pack_along<Format, float>)(lines, to);
-    (is_half ? pack_across<Format, Bf16> : pack_across<Format, float>)(lines.transposed(), to);
+        return (is_bf16 ? pack_along<Format, Bf16> : pack_along<Format, float>)(lines, to);
+    (is_bf16 ? pack_across<Format, Bf16> : pack_across<Format, float>)(lines.transposed(), to);
 }
 
 template <class Format>
-void pack_a(const StoredMatrix& a, const Strips& into) {
-    pack_lines<Format>(a, {.strips = &into});
+void pack_a(const StoredMatrix& a, const PackedA& into) {
+    pack_lines<Format>(a, {.a = &into});
 }
 
 template <class Format>
-void pack_b(const StoredMatrix& b, const Panels& into) {
-    pack_lines<Format>(b.transposed(), {.panels = &into});
+void pack_b(const StoredMatrix& b, const PackedB& into) {
+    pack_lines<Format>(b.transposed(), {.b = &into});
 }
 
 }  // namespace ortrain::cpu::HWY_NAMESPACE

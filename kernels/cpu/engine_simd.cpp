@@ -44,8 +44,8 @@ struct DotBf16 {
 #if HWY_TARGET == HWY_AVX3
         asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
 #else
-        const hn::Repartition<Bf16, FloatTag> halves;
-        sum = hn::Add(sum, hn::WidenMulPairwiseAdd(floats, hn::BitCast(halves, a), hn::BitCast(halves, b)));
+        const hn::Repartition<Bf16, FloatTag> bf16s;
+        sum = hn::Add(sum, hn::WidenMulPairwiseAdd(floats, hn::BitCast(bf16s, a), hn::BitCast(bf16s, b)));
 #endif
     }
 };
@@ -77,10 +77,11 @@ struct DotInt16 {
 };
 #endif
 
-/// What the tiles of a strip have in common. The addend and C may have rows left out, so each has an address.
-struct Strip {
-    const Strips& a;
-    const Panels& b;
+/// What the tiles of a row panel have in common. The addend and C may have rows left out, so each has an
+/// address.
+struct RowPanel {
+    const PackedA& a;
+    const PackedB& b;
     const StoredMatrix& addend;
     const StoredMatrix& c;
     Range rows;
@@ -97,44 +98,45 @@ HWY_INLINE T* element(std::byte* row, int64_t column) {
 
 /// Writes a whole tile from its registers.
 template <int rows, int vectors, class Dot>
-HWY_INLINE void write_tile(Sums<rows, vectors, Dot>& sums, const Strip& strip, int64_t column) {
-    if (strip.b.factor != 1) {
-        const Floats factor = splat(strip.b.factor);
+HWY_INLINE void write_tile(Sums<rows, vectors, Dot>& sums, const RowPanel& panel, int64_t column) {
+    if (panel.b.factor != 1) {
+        const Floats factor = splat(panel.b.factor);
         sums.for_each([&](Floats& sum, int, int) HWY_ATTR { sum = hn::Mul(sum, factor); });
     }
-    if (strip.addend.data) {
-        with_element_type(strip.addend.dtype, [&]<class T>(T) HWY_ATTR {
+    if (panel.addend.data) {
+        with_element_type(panel.addend.dtype, [&]<class T>(T) HWY_ATTR {
             sums.for_each([&](Floats& sum, int i, int j) HWY_ATTR {
-                sum = hn::Add(sum, load(element<T>(strip.addend_rows[i], column + j * lanes)));
+                sum = hn::Add(sum, load(element<T>(panel.addend_rows[i], column + j * lanes)));
             });
         });
     }
     if constexpr (vectors == 2 && std::is_same_v<Dot, DotBf16>) {
-        if (strip.c.dtype == DType::BF16) {
+        if (panel.c.dtype == DType::BF16) {
             ORTRAIN_UNROLLED for (int i = 0; i < rows; ++i) {
                 hn::StoreU(hn::BitCast(shorts, Bf16Format::round(sums.at(i, 0), sums.at(i, 1))), shorts,
-                           element<uint16_t>(strip.c_rows[i], column));
+                           element<uint16_t>(panel.c_rows[i], column));
             }
             return;
         }
     }
-    with_element_type(strip.c.dtype, [&]<class T>(T) HWY_ATTR {
+    with_element_type(panel.c.dtype, [&]<class T>(T) HWY_ATTR {
         sums.for_each([&](Floats sum, int i, int j)
-                          HWY_ATTR { store(sum, element<T>(strip.c_rows[i], column + j * lanes)); });
+                          HWY_ATTR { store(sum, element<T>(panel.c_rows[i], column + j * lanes)); });
     });
 }
 
-/// The tiles of a strip that begin in these columns. They go along the rows, which keeps A in the first-level
-/// cache. The packed operands are padded, so a tile may overhang C, and is then written through memory.
+/// The tiles of a row panel that begin in these columns. They go along the rows, which keeps A in the
+/// first-level cache. The packed operands are padded, so a tile may overhang C, and is then written through
+/// memory.
 template <int rows, int vectors, class Dot>
-HWY_NOINLINE HWY_FLATTEN void multiply_tiles(Strip& strip, Range columns) {
+HWY_NOINLINE HWY_FLATTEN void multiply_tiles(RowPanel& panel, Range columns) {
     constexpr int64_t width = vectors * lanes;
-    const Matrix a = strip.a.words.band(strip.rows);
-    const int64_t lines_at_a_time = strip.lines_at_a_time;
-    Lookahead::Cursor ahead = strip.ahead;
+    const Matrix a = panel.a.words.band(panel.rows);
+    const int64_t lines_at_a_time = panel.lines_at_a_time;
+    Lookahead::Cursor ahead = panel.ahead;
     for (int64_t column = columns.begin; column < columns.end; column += width) {
-        Sums<rows, vectors, Dot> sums(a.data, a.row_stride, strip.b.at(0, column),
-                                      strip.b.rows * panel_columns);
+        Sums<rows, vectors, Dot> sums(a.data, a.row_stride, panel.b.at(0, column),
+                                      panel.b.rows * panel_columns);
         for (int64_t left = a.columns; left > 0; left -= unrolling) {
             ahead.fetch(lines_at_a_time);
             sums.template advance<unrolling>();
@@ -142,59 +144,59 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tiles(Strip& strip, Range columns) {
         if constexpr (Dot::Format::is_scaled) {
             sums.for_each([&](Floats& sum, int i, int j) HWY_ATTR {
                 sum = hn::Mul(hn::ConvertTo(floats, hn::BitCast(ints, sum)),
-                              splat(strip.a.scales[strip.rows.begin + i]));
-                sum = hn::Mul(sum, load(strip.b.scales + column + j * lanes));
+                              splat(panel.a.scales[panel.rows.begin + i]));
+                sum = hn::Mul(sum, load(panel.b.scales + column + j * lanes));
             });
         }
         if (a.rows == rows && column + width <= columns.end) {
-            write_tile(sums, strip, column);
+            write_tile(sums, panel, column);
             continue;
         }
         HWY_ALIGN std::array<float, rows * width> spilled;
         sums.for_each([&](Floats sum, int i, int j)
                           HWY_ATTR { store(sum, &spilled[i * width + j * lanes]); });
         const Range within = Range{column, columns.end}.first(width);
-        write_any_sums({spilled.data(), rows, width}, strip.b.factor, strip.addend.block(strip.rows, within),
-                       strip.c.block(strip.rows, within));
+        write_any_sums({spilled.data(), rows, width}, panel.b.factor, panel.addend.block(panel.rows, within),
+                       panel.c.block(panel.rows, within));
     }
-    strip.ahead = ahead;
+    panel.ahead = ahead;
 }
 
 /// To save compile time, the baseline has only the highest tiles.
 template <int vectors, class Dot>
-void multiply_lowest_tiles(Strip& strip, Range columns) {
+void multiply_lowest_tiles(RowPanel& panel, Range columns) {
     constexpr int third = tile_rows / 3;
     if (columns.empty()) return;
     if constexpr (lanes > 4) {
-        if (strip.rows.size() <= third) return multiply_tiles<third, vectors, Dot>(strip, columns);
-        if (strip.rows.size() <= 2 * third) return multiply_tiles<2 * third, vectors, Dot>(strip, columns);
+        if (panel.rows.size() <= third) return multiply_tiles<third, vectors, Dot>(panel, columns);
+        if (panel.rows.size() <= 2 * third) return multiply_tiles<2 * third, vectors, Dot>(panel, columns);
     }
-    multiply_tiles<tile_rows, vectors, Dot>(strip, columns);
+    multiply_tiles<tile_rows, vectors, Dot>(panel, columns);
 }
 
 template <class Dot>
-void multiply(const Strips& a, const Panels& b, const StoredMatrix& addend, const StoredMatrix& c,
+void multiply(const PackedA& a, const PackedB& b, const StoredMatrix& addend, const StoredMatrix& c,
               const Prefetch& prefetch) {
     constexpr int64_t width = tile_vectors * lanes;
     const int64_t columns = c.columns.extent;
     const int64_t wide_columns = std::min(divide_up(columns, lanes) / tile_vectors * width, columns);
-    const float per_turn =
+    const float per_iteration =
         1.0F / std::max<int64_t>(divide_up(columns, width) * a.words.columns / unrolling, 1);
     const Range rows{0, c.rows.extent};
-    Strip strip{a, b, addend, c};
+    RowPanel panel{a, b, addend, c};
     Lookahead ahead;
     for (Range these = rows.first(tile_rows); !these.empty(); these = rows.after(these)) {
         ahead.clear();
-        ahead.add_for_strip(a.words, addend, c, these, prefetch);
-        strip.rows = these;
-        strip.ahead = ahead.start();
-        strip.lines_at_a_time = static_cast<int64_t>(ahead.lines() * per_turn + 0.99F);
+        ahead.add_for_row_panel(a.words, addend, c, these, prefetch);
+        panel.rows = these;
+        panel.ahead = ahead.start();
+        panel.lines_at_a_time = static_cast<int64_t>(ahead.lines() * per_iteration + 0.99F);
         for (int64_t i = 0; i < these.size(); ++i) {
-            strip.c_rows[i] = c.row<std::byte>(these.begin + i);
-            if (addend.data) strip.addend_rows[i] = addend.row<std::byte>(these.begin + i);
+            panel.c_rows[i] = c.row<std::byte>(these.begin + i);
+            if (addend.data) panel.addend_rows[i] = addend.row<std::byte>(these.begin + i);
         }
-        multiply_lowest_tiles<tile_vectors, Dot>(strip, {0, wide_columns});
-        multiply_lowest_tiles<1, Dot>(strip, {wide_columns, columns});
+        multiply_lowest_tiles<tile_vectors, Dot>(panel, {0, wide_columns});
+        multiply_lowest_tiles<1, Dot>(panel, {wide_columns, columns});
     }
 }
 

@@ -58,24 +58,24 @@ struct EmulatedAmx {
     /// In plain arrays, since tests are not optimised.
     template <int c, int a, int b>
     static void dot() {
-        float left[512];
-        float right[512];
-        widen(tile(a), left);
-        widen(tile(b), right);
+        float a_numbers[512];
+        float b_numbers[512];
+        widen(tile(a), a_numbers);
+        widen(tile(b), b_numbers);
         for (int m = 0; m < 16; ++m) {
             float* sums = tile(c)[m].data();
             for (int k = 0; k < 16; ++k) {
-                const float* x = left + 32 * m + 2 * k;
-                const float* y = right + 32 * k;
+                const float* x = a_numbers + 32 * m + 2 * k;
+                const float* y = b_numbers + 32 * k;
                 for (int n = 0; n < 16; ++n) sums[n] += x[0] * y[2 * n] + x[1] * y[2 * n + 1];
             }
         }
     }
 
     static void widen(const Square& square, float* numbers) {
-        uint16_t halves[512];
-        __builtin_memcpy(halves, &square, sizeof(halves));
-        for (int i = 0; i < 512; ++i) numbers[i] = __builtin_bit_cast(float, uint32_t{halves[i]} << 16);
+        uint16_t bf16s[512];
+        __builtin_memcpy(bf16s, &square, sizeof(bf16s));
+        for (int i = 0; i < 512; ++i) numbers[i] = __builtin_bit_cast(float, uint32_t{bf16s[i]} << 16);
     }
 };
 
@@ -102,14 +102,14 @@ struct Forcing {
     ~Forcing() { force_engine(nullptr); }
 };
 
-bool has_bf16_factor(const cases::Case& test) {
+bool has_bf16_operand(const cases::Case& test) {
     return std::ranges::count(std::span(test.kernel.inputs).first(2), DType::BF16, &View::dtype) > 0;
 }
 
 void check(const cases::Cases& table) {
     const auto provider = make_cpu_provider(2);
     for (const cases::Case& test : table) {
-        if (!has_bf16_factor(test)) continue;
+        if (!has_bf16_operand(test)) continue;
         cases::Case exact = test;
         exact.engine_tolerance = 0;
         cases::Trial rounding_trial(test);
@@ -134,19 +134,19 @@ float dot(const Engine& engine, const std::vector<float>& a, const std::vector<f
         row[k] = a[k % a.size()];
         column[2 * k] = b[k % b.size()];
     }
-    std::vector<float> strips(engine.strip_floats(1, depth));
-    std::vector<float> panels(engine.panel_floats(depth, 1));
+    std::vector<float> packed_a(engine.packed_a_floats(1, depth));
+    std::vector<float> packed_b(engine.packed_b_floats(depth, 1));
     float sum = 0;
-    engine.multiply(engine.packed_a(StoredMatrix::of(Matrix{row.data(), 1, depth}), strips.data()),
-                    engine.packed_b(StoredMatrix::of(Matrix{column.data(), depth, 1, 2}), panels.data()), {},
-                    StoredMatrix::of(Matrix{&sum, 1, 1}), {});
+    engine.multiply(engine.packed_a(StoredMatrix::of(Matrix{row.data(), 1, depth}), packed_a.data()),
+                    engine.packed_b(StoredMatrix::of(Matrix{column.data(), depth, 1, 2}), packed_b.data()),
+                    {}, StoredMatrix::of(Matrix{&sum, 1, 1}), {});
     return sum;
 }
 
 const StoredMatrix large_bf16{nullptr, DType::BF16, {512, 512}, {512, 1}};
 const StoredMatrix large_float32{nullptr, DType::F32, {512, 512}, {512, 1}};
 
-TEST_CASE("every engine's matrix products agree with the reference") { check(cases::matmul_cases()); }
+TEST_CASE("every engine's matmuls agree with the reference") { check(cases::matmul_cases()); }
 TEST_CASE("every engine's attention agrees with the reference") { check(cases::attention_cases()); }
 TEST_CASE("every engine's convolutions agree with the reference") { check(cases::conv_cases()); }
 
@@ -178,9 +178,9 @@ TEST_CASE("every engine rounds a float32 operand to the nearest") {
 TEST_CASE("an engine that disagrees with float32 is never used") {
     static const Engine faulty = [] {
         Engine engine = emulated_amx();
-        engine.multiply = [](const Strips& a, const Panels& b, const StoredMatrix& addend,
+        engine.multiply = [](const PackedA& a, const PackedB& b, const StoredMatrix& addend,
                              const StoredMatrix& c, const Prefetch& prefetch) {
-            Strips shallow = a;
+            PackedA shallow = a;
             shallow.words.columns -= amx::side;
             emulated_amx().multiply(shallow, b, addend, c, prefetch);
         };

@@ -13,24 +13,29 @@
 #include <mutex>
 #include <span>
 
+#include "kernels/cpu/functions.h"
+
 namespace ortrain::cpu {
 namespace {
 
 using enum ScalarOp;
 using Xbyak::Ymm;
 
-constexpr int prefetch_distance = 2048;
+constexpr int prefetch_distance = 4096;
 
 enum class Isa : uint8_t { Avx2, Avx512, Avx512Bf16 };
 
 /// The predicates of vcmpps.
 enum class Predicate : uint8_t { Equal, Less, LessOrEqual, Unordered, NotEqual };
 
+/// The modes of vroundps.
+enum class Rounding : uint8_t { ToEven, Down, Up };
+
 class Assembler : public Xbyak::CodeGenerator {
 public:
     Assembler(const Formula& formula, Isa isa)
         : CodeGenerator(
-              1024 + 256 * (formula.inputs.size() + formula.operations.size() + formula.outputs.size()),
+              4096 + 768 * (formula.inputs.size() + formula.operations.size() + formula.outputs.size()),
               Xbyak::DontSetProtectRWE),
           isa_(isa),
           formula_(formula),
@@ -99,17 +104,46 @@ private:
 
     Ymm vector(int index) const { return isa_ == Isa::Avx2 ? Ymm(index) : Xbyak::Zmm(index); }
 
-    /// Sets all bits of the lanes where it holds.
+    /// With AVX-512, each of the first few vector registers has an opmask that holds a mask in its place.
+    bool has_opmask(const Ymm& y) const { return isa_ != Isa::Avx2 && y.getIdx() < 6; }
+    Xbyak::Opmask opmask_of(const Ymm& y) const { return has_opmask(y) ? Xbyak::Opmask(2 + y.getIdx()) : k1; }
+
+    /// A mask has all bits set in the lanes where it holds.
     void compare(Predicate predicate, const Ymm& y, const Ymm& a, const Xbyak::Operand& b) {
         if (isa_ == Isa::Avx2) return vcmpps(y, a, b, static_cast<uint8_t>(predicate));
-        vcmpps(k1, a, b, static_cast<uint8_t>(predicate));
-        vpmovm2d(y, k1);
+        vcmpps(opmask_of(y), a, b, static_cast<uint8_t>(predicate));
+        if (!has_opmask(y)) vpmovm2d(y, k1);
     }
 
     void select(const Ymm& y, const Ymm& condition, const Ymm& yes, const Ymm& no) {
         if (isa_ == Isa::Avx2) return vblendvps(y, no, yes, condition);
-        vpmovd2m(k1, condition);
-        vblendmps(y | k1, no, yes);
+        if (!has_opmask(condition)) vpmovd2m(k1, condition);
+        vblendmps(y | opmask_of(condition), no, yes);
+    }
+
+    void zero_or_one(const Ymm& y, const Ymm& condition) {
+        has_opmask(condition) ? vmovaps(y | opmask_of(condition) | T_z, constant(1))
+                              : vandps(y, condition, constant(1));
+    }
+
+    void round(const Ymm& y, const Ymm& x, Rounding rounding) {
+        const auto mode = static_cast<uint8_t>(rounding);
+        isa_ == Isa::Avx2 ? vroundps(y, x, mode) : vrndscaleps(y, x, mode);
+    }
+
+    /// y = x 2^n, for x near 1 and a whole n. It may overwrite both.
+    void scale(const Ymm& y, const Ymm& x, const Ymm& n) {
+        if (isa_ != Isa::Avx2) return vscalefps(y, x, n);
+        // In two halves, since 2^n itself may be out of range.
+        vcvtps2dq(n, n);
+        vpsrad(y, n, 1);
+        vpsubd(n, n, y);
+        for (const Ymm& half : {n, y}) {
+            vpaddd(half, half, bits(127));
+            vpslld(half, half, 23);
+        }
+        vmulps(x, x, n);
+        vmulps(y, x, y);
     }
 
     /// Leaves x, rounded to the nearest bfloat16 with ties to even, in the lower half of each lane of
@@ -157,11 +191,12 @@ private:
 
     Xbyak::Address address_of(int tile) const {
         if (!pointers_.contains(tile)) return ptr[rsp + tile * vector_bytes_];
-        const bool is_splat = tile < inputs_ && formula_.inputs[tile].kind == Formula::Kind::PerRow;
-        return is_splat ? ptr[pointers_.at(tile)] : ptr[element_of(tile, offset_)];
+        return ptr[element_of(tile, offset_)];
     }
 
     void load(const Ymm& y, int input) {
+        if (formula_.inputs[input].kind == Formula::Kind::PerRow)
+            return vbroadcastss(y, ptr[pointers_.at(input)]);
         if (!is_bf16(input)) return vmovups(y, address_of(input));
         vpmovzxwd(y, address_of(input));
         vpslld(y, y, 16);
@@ -170,7 +205,7 @@ private:
     /// A register that holds the value as a number, which is `scratch` unless it has one.
     Ymm number(int value, const Ymm& scratch) {
         if (value >= inputs_ && !held_.at(value).is_mask) return held_.at(value).ymm;
-        value < inputs_ ? load(scratch, value) : vandps(scratch, held_.at(value).ymm, constant(1));
+        value < inputs_ ? load(scratch, value) : zero_or_one(scratch, held_.at(value).ymm);
         return scratch;
     }
 
@@ -180,6 +215,52 @@ private:
         return scratch;
     }
 
+    // ---- Functions, as vector_math-inl.h has them. They overwrite all three scratch registers. ----
+
+    /// A NaN stays. It overwrites `second_`.
+    void clamp(const Ymm& y, const Ymm& x, float lowest, float highest) {
+        vmovaps(second_, constant(lowest));
+        vmaxps(y, second_, x);
+        vmovaps(second_, constant(highest));
+        vminps(y, second_, y);
+    }
+
+    void polynomial(const Ymm& y, const Ymm& x, std::span<const float> coefficients) {
+        vmovaps(y, constant(coefficients.front()));
+        for (const float next : coefficients.subspan(1)) vfmadd213ps(y, x, constant(next));
+    }
+
+    void emit_exp(const Ymm& y, const Ymm& x) {
+        using functions::Exponential;
+        const Ymm& r = first_;
+        const Ymm& n = second_;
+        clamp(r, x, Exponential::lowest, Exponential::highest);
+        vmulps(n, r, constant(Exponential::log2e));
+        round(n, n, Rounding::ToEven);
+        for (const float part : Exponential::ln2) vfnmadd231ps(r, n, constant(part));
+        polynomial(third_, r, Exponential::series);
+        scale(y, third_, n);
+    }
+
+    void emit_sigmoid(const Ymm& y, const Ymm& x) {
+        vxorps(first_, x, constant(-0.0F));
+        emit_exp(y, first_);
+        vmovaps(first_, constant(1));
+        vaddps(y, first_, y);
+        vdivps(y, first_, y);
+    }
+
+    void emit_curve(const auto& curve, const Ymm& y, const Ymm& x) {
+        const Ymm& square = second_;
+        clamp(y, x, -curve.limit, curve.limit);
+        vmulps(square, y, y);
+        polynomial(first_, square, curve.p);
+        polynomial(third_, square, curve.q);
+        vmulps(y, y, first_);
+        vdivps(y, y, third_);
+        clamp(y, y, -1, 1);
+    }
+
     // ---- Operations ----
 
     void emit_unary(ScalarOp op, const Ymm& y, const Ymm& x) {
@@ -187,6 +268,13 @@ private:
             case Cast: return vmovaps(y, x);
             case Neg: return vxorps(y, x, constant(-0.0F));
             case Sqrt: return vsqrtps(y, x);
+            case Exp: return emit_exp(y, x);
+            case Sigmoid: return emit_sigmoid(y, x);
+            case Erf: return emit_curve(functions::erf, y, x);
+            case Tanh: return emit_curve(functions::tanh, y, x);
+            case Round: return round(y, x, Rounding::ToEven);
+            case Floor: return round(y, x, Rounding::Down);
+            case Ceil: return round(y, x, Rounding::Up);
             case Not: return compare(Predicate::Equal, y, x, constant(0));
             default: vmovaps(second_, constant(op == Abs ? -0.0F : 0.0F));
         }
@@ -302,8 +390,9 @@ bool may_make_code() {
 
 bool is_fusible(Operation operation) {
     static const bool allowed = may_make_code();
-    constexpr std::array fusible{Neg, Abs, Relu, Sqrt, Not, Add,   Sub,  Mul,         Div,
-                                 Max, Min, And,  Or,   Xor, Equal, Less, LessOrEqual, Where};
+    constexpr std::array fusible{Neg,   Abs,  Relu, Sqrt,  Exp,  Sigmoid,     Erf,  Tanh, Round,
+                                 Floor, Ceil, Not,  Add,   Sub,  Mul,         Div,  Max,  Min,
+                                 And,   Or,   Xor,  Equal, Less, LessOrEqual, Where};
     if (!allowed || VectorLoops::best().vector_floats() < 8) return false;
     return rounds_to_bf16(operation) || (has_float_lanes(operation.from) && has_float_lanes(operation.to) &&
                                          std::ranges::count(fusible, operation.op) > 0);

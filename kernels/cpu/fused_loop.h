@@ -7,12 +7,12 @@
 
 namespace ortrain::cpu {
 
-/// Plain arithmetic on registers of float lanes, to be done in one loop of machine code. Each value then
+/// Arithmetic on registers of float lanes, to be done in one loop of machine code. Each value then
 /// stays in the processor's own registers, and memory streams while it computes.
 struct Formula {
     enum class Kind : uint8_t {
         Uniform,  ///< one splat
-        PerRow,   ///< a splat for each row
+        PerRow,   ///< a number for each row
         Tile,
         Stream,  ///< a tile of a large tensor, whose successor is worth prefetching
     };
@@ -56,7 +56,7 @@ struct Formula {
 /// `tiles` are the inputs and then the outputs.
 using FusedLoop = void (*)(const Tile* tiles, int64_t rows, int64_t columns);
 
-/// Widening rounds too, since the lane of a half may hold more precision than a Cast lets through.
+/// Widening rounds too, since the lane of an fp16 or bf16 may hold more precision than a Cast lets through.
 inline bool rounds_to_bf16(Operation operation) {
     const auto [op, from, to] = operation;
     return op == ScalarOp::Cast &&

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cstring>
+#include <optional>
 
 #include "kernels/cpu/kernels.h"
 #include "kernels/cpu/threads.h"
@@ -40,21 +41,73 @@ private:
     int64_t extent_;
 };
 
-/// Copies or adds the lines of one view to those of another.
+/// Combines one line into another by way of registers, as a Map would.
+class LineCombiner {
+public:
+    LineCombiner(Combine combine, DType dtype)
+        : operation_{op_of(combine), dtype, dtype},
+          load_(VectorLoops::best().load(dtype)),
+          apply_(VectorLoops::best().apply(operation_)),
+          store_(VectorLoops::best().store(dtype)) {}
+
+    void operator()(Tile from, Tile to, int64_t length) const {
+        constexpr int64_t most_columns = 256;
+        alignas(splat_bytes) std::array<std::array<std::byte, most_columns * total_bytes>, 2> lanes;
+        const Tile total{lanes[0].data(), 0, lane_bytes(operation_.to)};
+        const Tile update{lanes[1].data(), 0, lane_bytes(operation_.to)};
+        for (; length > 0; length -= most_columns) {
+            const int64_t columns = std::min(length, most_columns);
+            load_({total, {to}, 1, columns});
+            load_({update, {from}, 1, columns});
+            apply_({total, {total, update}, 1, columns, operation_});
+            store_({to, {total}, 1, columns});
+            from.data += columns * from.column_step;
+            to.data += columns * to.column_step;
+        }
+    }
+
+private:
+    Operation operation_;
+    TileLoop load_;
+    TileLoop apply_;
+    TileLoop store_;
+};
+
+/// Copies or combines the lines of one view into those of another.
 class LineMover {
 public:
     LineMover(const View& from, const View& to, Combine combine)
-        : from_(steps_of(from)), to_(steps_of(to)), length_(to.shape[2]) {
-        const bool contiguous = from.strides[2] == 1 && to.strides[2] == 1;
-        loop_ = combine == Combine::Sum ? add_floats : contiguous ? copy_bytes : scalar_copy(to.dtype);
+        : from_(steps_of(from)),
+          to_(steps_of(to)),
+          length_(to.shape[2]),
+          dtype_(to.dtype),
+          combine_(combine),
+          is_contiguous_(length_ == 1 || (from.strides[2] == 1 && to.strides[2] == 1)) {
+        if (combine != Combine::Replace) combiner_.emplace(combine, dtype_);
     }
 
-    void move(int64_t outer, const std::byte* from, int64_t source, std::byte* to, int64_t target) const {
-        loop_({.result = {to + outer * to_[0] + target * to_[1], 0, to_[2]},
-               .operands = {Tile{const_cast<std::byte*>(from) + outer * from_[0] + source * from_[1], 0,
-                                 from_[2]}},
-               .rows = 1,
-               .columns = length_});
+    /// Calls `loop(move)`, in which `move(outer, source, target)` moves one line. Lines are often too short
+    /// to be worth a call each, so the loop is compiled for each way of moving them.
+    void with_move(const std::byte* from, std::byte* to, const auto& loop) const {
+        const auto by = [&](const auto& method) {
+            loop([=, read = from_, written = to_](int64_t outer, int64_t source, int64_t target) {
+                method(Tile{const_cast<std::byte*>(from) + outer * read[0] + source * read[1], 0, read[2]},
+                       Tile{to + outer * written[0] + target * written[1], 0, written[2]});
+            });
+        };
+        const int64_t length = length_;
+        const int64_t bytes = length * size_of(dtype_);
+        if (is_contiguous_ && combine_ == Combine::Sum && dtype_ == DType::F32) {
+            by([=](Tile line, Tile into) { add_floats(line.at<float>(0, 0), into.at<float>(0, 0), length); });
+        } else if (combiner_) {
+            by([&](Tile line, Tile into) { (*combiner_)(line, into, length); });
+        } else if (is_contiguous_ && bytes == float_bytes) {
+            by([](Tile line, Tile into) { std::memcpy(into.data, line.data, float_bytes); });
+        } else if (is_contiguous_) {
+            by([=](Tile line, Tile into) { std::memcpy(into.data, line.data, bytes); });
+        } else {
+            by([=, copy = scalar_copy(dtype_)](Tile line, Tile into) { copy({into, {line}, 1, length}); });
+        }
     }
 
 private:
@@ -65,27 +118,18 @@ private:
         return {view.strides[0] * bytes, view.strides[1] * bytes, view.strides[2] * bytes};
     }
 
-    static void copy_bytes(const TileCall& call) {
-        std::memcpy(call.result.data, call.operands[0].data, call.columns * call.result.column_step);
-    }
-
-    static void add_floats(const TileCall& call) {
-        const Tile& from = call.operands[0];
-        const Tile& to = call.result;
-        if (from.column_step == sizeof(float) && to.column_step == sizeof(float)) {
-            const auto* source = from.at<float>(0, 0);
-            auto* target = to.at<float>(0, 0);
+    static void add_floats(const float* source, float* target, int64_t count) {
 #pragma omp simd
-            for (int64_t i = 0; i < call.columns; ++i) target[i] += source[i];
-        } else {
-            for (int64_t i = 0; i < call.columns; ++i) *to.at<float>(0, i) += *from.at<float>(0, i);
-        }
+        for (int64_t i = 0; i < count; ++i) target[i] += source[i];
     }
 
     Steps from_;
     Steps to_;
     int64_t length_;
-    TileLoop loop_;
+    DType dtype_;
+    Combine combine_;
+    bool is_contiguous_;
+    std::optional<LineCombiner> combiner_;
 };
 
 class GatherKernel final : public PreparedKernel {
@@ -102,9 +146,13 @@ public:
         const Indices indices(kernel_, operands);
         const int64_t m = kernel_.outputs[0].shape[1];
         team_.run([&](int, Range lines) {
-            for (int64_t line = lines.begin; line < lines.end; ++line) {
-                mover_.move(line / m, operands.inputs[0], indices[line % m], operands.outputs[0], line % m);
-            }
+            mover_.with_move(operands.inputs[0], operands.outputs[0], [=](const auto move) {
+                for (int64_t outer = lines.begin / m; outer * m < lines.end; ++outer) {
+                    const Range own = lines.shifted(-outer * m);
+                    for (int64_t i = std::max<int64_t>(own.begin, 0); i < std::min(own.end, m); ++i)
+                        move(outer, indices[i], i);
+                }
+            });
         });
     }
 
@@ -135,13 +183,15 @@ public:
         const int64_t n = kernel_.outputs[0].shape[1];
         const int64_t m = kernel_.inputs[2].shape[1];
         team_.run([&](int, Range lines) {
-            for (int64_t outer = lines.begin / n; outer * n < lines.end; ++outer) {
-                for (int64_t i = 0; i < m; ++i) {
-                    const int64_t line = outer * n + indices[i];
-                    if (line < lines.begin || line >= lines.end) continue;
-                    mover_.move(outer, operands.inputs[2], i, operands.outputs[0], indices[i]);
+            mover_.with_move(operands.inputs[2], operands.outputs[0], [=](const auto move) {
+                for (int64_t outer = lines.begin / n; outer * n < lines.end; ++outer) {
+                    const Range own = lines.shifted(-outer * n);
+                    for (int64_t i = 0; i < m; ++i) {
+                        if (const int64_t line = indices[i]; line >= own.begin && line < own.end)
+                            move(outer, i, line);
+                    }
                 }
-            }
+            });
         });
     }
 

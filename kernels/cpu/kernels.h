@@ -18,16 +18,21 @@ std::unique_ptr<PreparedKernel> prepare_gather(const Kernel& kernel, int threads
 std::unique_ptr<PreparedKernel> prepare_scatter(const Kernel& kernel, int threads);
 std::unique_ptr<PreparedKernel> prepare_random(const Kernel& kernel, int threads);
 
+/// For a MatMul that keeps its B. Null where that is not worth while.
+std::unique_ptr<PreparedKernel> prepare_kept_matmul(const Kernel& kernel, int threads);
+
 /// Which operands a kernel takes in bfloat16, counting its output after its inputs.
 using Bf16Operands = std::array<bool, 3>;
 Bf16Operands bf16_operands_of_pool(const Kernel& kernel);
 
-/// Lets a Conv or a Pool have operands that are halves. Those that it does not take get copies in float32.
+/// Lets a Conv or a Pool have operands in fp16 or bf16. Any that the kernel does not take get copies in
+/// float32.
 using Prepare = std::function<std::unique_ptr<PreparedKernel>(const Kernel&, int threads)>;
 std::unique_ptr<PreparedKernel> prepare_widened(const Kernel& kernel, int threads, const Prepare& prepare,
                                                 const Bf16Operands& takes);
 
 Peaks measure_peaks(int threads);
+double sample_flops(int threads);
 
 /// Regions of a workspace start at multiples of this, so that threads share no cache line.
 constexpr int64_t cache_line = 64;

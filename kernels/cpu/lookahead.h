@@ -3,7 +3,7 @@
 #include <array>
 #include <cstddef>
 
-#include "kernels/cpu/product.h"
+#include "kernels/cpu/sgemm.h"
 #include "kernels/cpu/stored_matrix.h"
 
 namespace ortrain::cpu {
@@ -57,25 +57,26 @@ public:
         add(by_rows.data, by_rows.rows, by_rows.columns * sizeof(float), by_rows.row_stride * sizeof(float));
     }
 
-    /// For one strip of a product: the next strip, and its share of what the caller needs next.
-    void add_for_strip(const Matrix& a, const Matrix& c, Range strip, const Prefetch& prefetch) {
-        const Range following = Range{0, c.rows}.after(strip);
-        // By columns, a strip begins in the cache lines where the previous one ended.
+    /// Adds what to fetch during one row panel of a GEMM: the next row panel, and a share of what the caller
+    /// needs next.
+    void add_for_row_panel(const Matrix& a, const Matrix& c, Range rows, const Prefetch& prefetch) {
+        const Range following = Range{0, c.rows}.after(rows);
+        // By columns, a row panel begins in the cache lines where the previous one ended.
         if (prefetch.a && !following.empty())
             add(a.band(a.lies_by_rows() ? following : Range{following.end - 1, following.end}));
         if (prefetch.c) add(c.band(following));
-        add_share(prefetch, strip, c.rows);
+        add_share(prefetch, rows, c.rows);
     }
 
-    /// The same for a bf16 engine, whose addend is seldom C itself.
-    void add_for_strip(const Matrix& a, const StoredMatrix& addend, const StoredMatrix& c, Range strip,
-                       const Prefetch& prefetch) {
-        const Range following = Range{0, c.rows.extent}.after(strip);
+    /// What to fetch during a row panel of a bf16 engine, whose addend is seldom C itself.
+    void add_for_row_panel(const Matrix& a, const StoredMatrix& addend, const StoredMatrix& c, Range rows,
+                           const Prefetch& prefetch) {
+        const Range following = Range{0, c.rows.extent}.after(rows);
         if (prefetch.a) add(a.band(following));
         if (prefetch.c) add(c.band(following).footprint());
         if (prefetch.c && addend.data && addend.data != c.data && addend.rows.stride != 0)
             add(addend.band(following).footprint());
-        add_share(prefetch, strip, c.rows.extent);
+        add_share(prefetch, rows, c.rows.extent);
     }
 
     void clear() { lines_ = size_ = 0; }
@@ -90,13 +91,13 @@ public:
 private:
     static constexpr int most_runs = 127;
 
-    void add_share(const Prefetch& prefetch, Range strip, int64_t all_rows) {
+    void add_share(const Prefetch& prefetch, Range rows, int64_t total_rows) {
         for (const Matrix& next : prefetch.next) {
             if (next.rows == 0) continue;
             const Matrix lines = next.lies_by_rows() ? next : next.transposed();
-            // In floats, because dividing integers would take a tenth of a small product's time.
-            const float per_row = static_cast<float>(lines.rows) / all_rows;
-            add(lines.band({__builtin_lrintf(strip.begin * per_row), __builtin_lrintf(strip.end * per_row)}));
+            // In floats, because dividing integers would take a tenth of a small GEMM's time.
+            const float per_row = static_cast<float>(lines.rows) / total_rows;
+            add(lines.band({__builtin_lrintf(rows.begin * per_row), __builtin_lrintf(rows.end * per_row)}));
         }
     }
 

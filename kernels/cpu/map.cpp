@@ -1,8 +1,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "kernels/cpu/compiled_map.h"
 #include "kernels/cpu/kernels.h"
-#include "kernels/cpu/map_code.h"
+#include "kernels/cpu/map_long_rows.h"
 #include "kernels/cpu/threads.h"
 #include "kernels/reference/rules.h"
 
@@ -24,16 +25,16 @@ public:
     Cursor(const Tiling& tiling, const Operands& operands, int64_t tile)
         : tiling_(tiling), operands_(operands) {
         for (size_t i = tiling.loops.size(); i-- > 0;) {
-            turns_[i] = tile % tiling.loops[i].turns;
-            tile /= tiling.loops[i].turns;
+            counters_[i] = tile % tiling.loops[i].trips;
+            tile /= tiling.loops[i].trips;
         }
         measure();
     }
 
-    /// Moves to the next tile. Returns the depth of the outermost loop that turned.
+    /// Moves to the next tile. Returns the depth of the outermost loop that advanced.
     int advance() {
         int depth = static_cast<int>(tiling_.loops.size());
-        while (depth > 0 && ++turns_[depth - 1] == tiling_.loops[depth - 1].turns) turns_[--depth] = 0;
+        while (depth > 0 && ++counters_[depth - 1] == tiling_.loops[depth - 1].trips) counters_[--depth] = 0;
         measure();
         return depth;
     }
@@ -51,8 +52,17 @@ public:
     Tile tile(int view) const {
         const Tiling::Steps& steps = tiling_.steps[view];
         std::byte* data = base(view);
-        for (size_t i = 0; i < steps.turn.size(); ++i) data += turns_[i] * steps.turn[i];
+        for (size_t i = 0; i < steps.loop.size(); ++i) data += counters_[i] * steps.loop[i];
         return {data, steps.row, steps.column};
+    }
+
+    /// Whether the rows of a view's tile can be read up to a whole block, without leaving the view's memory.
+    bool may_read_blocks(int view, const Tile& tile) const {
+        if (columns_ % block_columns == 0) return true;
+        const int64_t highest_row = tile.row_step > 0 ? rows_ - 1 : 0;
+        const int64_t last_column = align_up(columns_, block_columns) - 1;
+        return tile.data - base(view) + highest_row * tile.row_step + last_column * tile.column_step <=
+               tiling_.steps[view].last;
     }
 
 private:
@@ -61,8 +71,8 @@ private:
         columns_ = tiling_.columns;
         for (size_t i = 0; i < tiling_.loops.size(); ++i) {
             const Tiling::Loop& loop = tiling_.loops[i];
-            if (turns_[i] + 1 < loop.turns) continue;
-            const int64_t left = tiling_.views[0].shape[loop.axis] - turns_[i] * loop.step;
+            if (counters_[i] + 1 < loop.trips) continue;
+            const int64_t left = tiling_.views[0].shape[loop.axis] - counters_[i] * loop.step;
             if (loop.axis == tiling_.row_axis()) rows_ = left;
             if (loop.axis == tiling_.column_axis()) columns_ = left;
         }
@@ -70,7 +80,7 @@ private:
 
     const Tiling& tiling_;
     const Operands& operands_;
-    std::array<int64_t, 63> turns_;  ///< enough, as each loop at least doubles the number of tiles
+    std::array<int64_t, 63> counters_;  ///< enough, as each loop at least doubles the number of tiles
     int64_t rows_ = 0;
     int64_t columns_ = 0;
 };
@@ -149,9 +159,9 @@ private:
     void run_step(const MapCode::Step& step, Tile& result) {
         const Instruction& instruction = step.instruction;
         const bool whole_blocks = cursor_.columns() % block_columns == 0;
-        if (step.borrows && whole_blocks) {
+        if (step.borrows) {
             result = cursor_.tile(instruction.operands[0]);
-            return;
+            if (cursor_.may_read_blocks(instruction.operands[0], result)) return;
         }
         const bool direct = step.output >= 0 && whole_blocks && can_write_output(step);
         result = direct ? cursor_.tile(step.output) : step.slot.in(slots_);
@@ -181,11 +191,20 @@ private:
     std::array<Tile, Formula::most_tiles> tiles_;
 };
 
+/// Chunking may leave a sum with one term for each total.
+Kernel without_idle_reductions(Kernel kernel) {
+    auto& results = std::get<kernel::Map>(kernel.kind).results;
+    for (size_t i = 0; i < results.size(); ++i) {
+        if (distinct_elements(kernel.outputs[i]) == kernel.outputs[i].size())
+            results[i].combine = Combine::Replace;
+    }
+    return kernel;
+}
+
 class MapKernel final : public PreparedKernel {
 public:
     MapKernel(const Kernel& kernel, int threads)
-        : tiling_(choose_tiling(kernel)),
-          code_(compile_map(kernel, tiling_)),
+        : compiled_(compiled_map(without_idle_reductions(kernel))),
           team_(threads, tiling_.tiles,
                 static_cast<double>(tiling_.views[0].size()) * (code_.steps.size() + tiling_.views.size())),
           totals_bytes_(align_up(std::ssize(code_.reductions) * code_.totals_each * total_bytes, cache_line)),
@@ -275,8 +294,9 @@ private:
         }
     }
 
-    Tiling tiling_;
-    MapCode code_;
+    std::shared_ptr<const CompiledMap> compiled_;
+    const Tiling& tiling_ = compiled_->tiling;
+    const MapCode& code_ = compiled_->code;
     Team team_;
     int64_t totals_bytes_;
     int64_t spilled_bytes_;
@@ -286,7 +306,9 @@ private:
 }  // namespace
 
 std::unique_ptr<PreparedKernel> prepare_map(const Kernel& kernel, int threads) {
-    return std::make_unique<MapKernel>(kernel, threads);
+    const auto as_it_is = [](const Kernel& map, int team) { return std::make_unique<MapKernel>(map, team); };
+    auto prepared = prepare_with_long_rows(kernel, threads, as_it_is);
+    return prepared ? std::move(prepared) : as_it_is(kernel, threads);
 }
 
 }  // namespace ortrain::cpu

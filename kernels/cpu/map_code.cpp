@@ -218,8 +218,9 @@ private:
             const Instruction& load = steps_[i].instruction;
             // An input that is stored as it is must be copied first if another output may overwrite it.
             const bool exposed = code_.stores.size() > 1 && std::ranges::count(results_, i) > 0;
-            steps_[i].borrows = load.kind == Kind::Load && !exposed &&
-                                lies_like_register(tiling_.views[load.operands[0]], steps_[i]);
+            steps_[i].borrows =
+                load.kind == Kind::Load && !exposed &&
+                (steps_[i].is_scalar || lies_like_register(tiling_.views[load.operands[0]], steps_[i]));
         }
         for (const MapCode::Store& store : code_.stores) {
             Step& step = steps_[store.step];
@@ -238,8 +239,8 @@ private:
     }
 
     /// A step may write over its own operands, as slots are shared only by registers of the same layout.
-    /// Those of borrowed loads are seldom touched, and kept apart so as not to spread the others over the
-    /// cache.
+    /// The registers of borrowed loads are seldom touched, and kept apart so as not to spread the others over
+    /// the cache.
     void assign_slots() {
         std::map<std::tuple<int64_t, int64_t, bool>, std::vector<int64_t>> vacant;
         const auto pool = [&](const Step& step) -> auto& {

@@ -32,7 +32,7 @@ struct MapCode {
         FusedLoop fused = nullptr;
         int fused_results = 0;
 
-        /// How many of the nest's loops it is inside. It runs again only when one of those turns.
+        /// How many of the nest's loops it is inside. It runs again only when one of those loops advances.
         int depth = 0;
         bool varies_by_row = false;
         bool varies_by_column = false;
@@ -45,11 +45,14 @@ struct MapCode {
         /// Its register holds bfloat16, as the view that it is loaded from or stored to does.
         bool is_bf16 = false;
 
-        /// A Load whose view can serve as the register, for tiles that are whole blocks wide.
+        /// A Load of one float32 for each row, which only fused loops read. They make the splats themselves.
+        bool is_scalar = false;
+
+        /// A Load whose view can serve as the register, except where that would read beyond its end.
         bool borrows = false;
 
-        /// The view of an output that can serve as the register likewise, or -1. That is allowed unless the
-        /// output lies over one of the inputs that later steps still read.
+        /// The view of an output that can serve as the register, or -1. That is allowed for tiles that are
+        /// whole blocks wide, unless the output lies over one of the inputs that later steps still read.
         int output = -1;
         std::vector<int> inputs_still_read;
     };

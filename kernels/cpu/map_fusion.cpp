@@ -29,7 +29,7 @@ public:
             if (end > first) runs.emplace_back(first, end);
             first = std::max(end, first + 1);
         }
-        leave_loads_in_bf16();
+        leave_loads_as_they_lie();
         for (const auto& [first, end] : runs) fuse(first, end);
     }
 
@@ -42,15 +42,21 @@ private:
         return tiling_.views[view].dtype == DType::BF16 && tiling_.views[view].strides.back() == 1;
     }
 
-    /// Fused loops widen as they load, so a load that nothing else reads needs no pass of its own.
-    void leave_loads_in_bf16() {
+    /// Fused loops widen and broadcast as they load, so a load that nothing else reads needs no pass of its
+    /// own.
+    void leave_loads_as_they_lie() {
+        const auto needs_lanes = [](Step& step) { step.is_bf16 = step.is_scalar = false; };
         for (Step& step : steps_) {
-            step.is_bf16 = step.instruction.kind == Instruction::Kind::Load && fills_tile(step, tiling_) &&
-                           is_bf16_along_rows(step.instruction.operands[0]);
+            if (step.instruction.kind == Instruction::Kind::Load) {
+                const int view = step.instruction.operands[0];
+                step.is_bf16 = fills_tile(step, tiling_) && is_bf16_along_rows(view);
+                step.is_scalar =
+                    step.varies_by_row && !step.varies_by_column && tiling_.views[view].dtype == DType::F32;
+            }
             if (can_join(step)) continue;
-            for (const int operand : step.operands) steps_[operand].is_bf16 = false;
+            for (const int operand : step.operands) needs_lanes(steps_[operand]);
         }
-        for (const int result : results_) steps_[result].is_bf16 = false;
+        for (const int result : results_) needs_lanes(steps_[result]);
         for (Step& step : steps_) {
             if (step.is_bf16) step.loop = VectorLoops::best().copy_bf16();
         }

@@ -10,7 +10,7 @@ namespace ortrain::cpu {
 namespace {
 
 /// Enough to hide the cost of calling a loop, and so few that several tiles stay in the first-level cache.
-constexpr int64_t tile_elements = 1024;
+constexpr int64_t tile_elements = 2048;
 
 /// The side of a tile that is read by columns and written by rows.
 constexpr int64_t transposing_columns = 32;
@@ -96,10 +96,10 @@ void nest_loops(Tiling& tiling, const View* total) {
             const int64_t step = axis == tiling.column_axis() ? tiling.columns
                                  : axis == tiling.row_axis()  ? tiling.rows
                                                               : 1;
-            const int64_t turns = divide_up(shape[axis], step);
-            if (turns > 1) tiling.loops.push_back({axis, step, turns});
-            tiling.tiles *= turns;
-            if (reduced) tiling.tiles_per_group *= turns;
+            const int64_t trips = divide_up(shape[axis], step);
+            if (trips > 1) tiling.loops.push_back({axis, step, trips});
+            tiling.tiles *= trips;
+            if (reduced) tiling.tiles_per_group *= trips;
         }
     }
 }
@@ -107,17 +107,24 @@ void nest_loops(Tiling& tiling, const View* total) {
 Tiling::Steps steps_of(const View& view, const Tiling& tiling) {
     const auto bytes = [&](int axis) { return view.strides[axis] * size_of(view.dtype); };
     Tiling::Steps steps{bytes(tiling.row_axis()), bytes(tiling.column_axis())};
-    for (const Tiling::Loop& loop : tiling.loops) steps.turn.push_back(bytes(loop.axis) * loop.step);
+    for (const Tiling::Loop& loop : tiling.loops) steps.loop.push_back(bytes(loop.axis) * loop.step);
+    for (int axis = 0; axis < view.rank(); ++axis)
+        steps.last += std::max<int64_t>((view.shape[axis] - 1) * bytes(axis), 0);
     return steps;
 }
 
 }  // namespace
 
-Tiling choose_tiling(const Kernel& kernel) {
-    Tiling tiling{.views = kernel.inputs};
-    std::vector<View>& views = tiling.views;
+std::vector<View> views_by_strides(const Kernel& kernel) {
+    std::vector<View> views = kernel.inputs;
     views.insert(views.end(), kernel.outputs.begin(), kernel.outputs.end());
     order_by_strides(views);
+    return views;
+}
+
+Tiling choose_tiling(const Kernel& kernel) {
+    Tiling tiling{.views = views_by_strides(kernel)};
+    std::vector<View>& views = tiling.views;
     while (views[0].rank() < 2) {
         for (View& view : views) {
             view.shape.insert(view.shape.begin(), 1);
@@ -128,7 +135,7 @@ Tiling choose_tiling(const Kernel& kernel) {
     int64_t most_columns = choose_tile_axes(views);
     const View* total = find_total(kernel, views);
     // A sum down the columns would walk a row that is cut in several passes, which no prefetcher follows.
-    if (total && total->strides.back() != 0 && most_columns == tile_elements) most_columns *= 4;
+    if (total && total->strides.back() != 0 && most_columns == tile_elements) most_columns *= 2;
     const Extents& shape = views[0].shape;
     tiling.columns = std::min(shape.back(), align_up(even_piece(shape.back(), most_columns), block_columns));
     tiling.rows = even_piece(shape[tiling.row_axis()],

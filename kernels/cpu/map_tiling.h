@@ -6,19 +6,21 @@
 
 namespace ortrain::cpu {
 
-/// The order in which a Map walks its shape: a nest of loops, with one tile at each turn of the innermost.
+/// The order in which a Map walks its shape: a nest of loops, with one tile at each iteration of the
+/// innermost.
 struct Tiling {
     struct Loop {
         int axis = 0;
-        int64_t step = 1;   ///< the elements that one turn advances by
-        int64_t turns = 1;  ///< at least two
+        int64_t step = 1;   ///< the elements that one iteration advances by
+        int64_t trips = 1;  ///< the number of iterations, at least two
     };
 
     /// How many bytes a view advances by.
     struct Steps {
         int64_t row = 0;
         int64_t column = 0;
-        Extents turn;  ///< for each loop
+        Extents loop;      ///< for an iteration of each loop
+        int64_t last = 0;  ///< to the element with the highest address
     };
 
     /// The inputs and then the outputs, with their axes reordered and merged. The last two are the tiles'
@@ -40,6 +42,9 @@ struct Tiling {
     int row_axis() const { return views[0].rank() - 2; }
     int column_axis() const { return views[0].rank() - 1; }
 };
+
+/// A Map's inputs and then its outputs, with their axes merged, and in the order that suits their memory.
+std::vector<View> views_by_strides(const Kernel& kernel);
 
 Tiling choose_tiling(const Kernel& kernel);
 

@@ -52,7 +52,7 @@ inline float* as_floats(const std::byte* address) {
 
 void add_floats(const float* from, int64_t count, float* to);
 
-/// These two take matrices that lie by rows.
+/// add() and clear() take matrices that lie by rows.
 inline void add(const Matrix& from, const Matrix& to) {
     for (int64_t row = 0; row < to.rows; ++row) add_floats(from.at(row, 0), to.columns, to.at(row, 0));
 }

@@ -48,17 +48,22 @@ HWY_EXPORT(spin);
 HWY_EXPORT(stream);
 
 /// The best rate of several tries, where each thread's `work` returns how much it did.
-double best_rate(int threads, const std::function<double(int)>& work) {
+double best_rate(int threads, int tries, const std::function<double(int)>& work) {
     const Team team(threads, threads, 1e12);
     std::vector<double> done(threads);
     double best = 0;
-    for (int attempt = 0; attempt < 10; ++attempt) {
+    for (int attempt = 0; attempt < tries; ++attempt) {
         const auto start = std::chrono::steady_clock::now();
         team.run([&](int part, Range) { done[part] = work(part); });
         const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - start;
         best = std::max(best, done[0] * team.parts() / seconds.count());
     }
     return best;
+}
+
+/// Each try is short, so that some pass undisturbed on a busy machine.
+double best_flops(int threads, int tries) {
+    return best_rate(threads, tries, [](int) { return HWY_DYNAMIC_DISPATCH(spin)(500'000); });
 }
 
 }  // namespace
@@ -70,9 +75,10 @@ Peaks measure_peaks(int threads) {
         HWY_DYNAMIC_DISPATCH(stream)(memory.data() + part * each, each);
         return 2.0 * static_cast<double>(each * sizeof(float));
     };
-    return {best_rate(threads, [](int) { return HWY_DYNAMIC_DISPATCH(spin)(4'000'000); }),
-            best_rate(threads, move)};
+    return {best_flops(threads, 50), best_rate(threads, 10, move)};
 }
+
+double sample_flops(int threads) { return best_flops(threads, 2); }
 
 }  // namespace ortrain::cpu
 #endif

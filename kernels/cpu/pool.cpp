@@ -1,6 +1,5 @@
 #include <limits>
 
-#include "base/error.h"
 #include "kernels/cpu/kernels.h"
 #include "kernels/cpu/stored_matrix.h"
 #include "kernels/cpu/targets.h"
@@ -20,7 +19,7 @@ namespace {
 template <class Few>
 struct Maxima {
     Few::Values values;
-    std::array<hn::Vec<decltype(ints)>, Few::vectors> taps;
+    std::array<hn::Vec<decltype(ints)>, Few::vectors> pixels;  ///< counted from the patch's first
 };
 
 template <class Few>
@@ -28,16 +27,17 @@ HWY_INLINE Maxima<Few> find_maxima(const Patch& patch, Few few, const auto& x) {
     Maxima<Few> best;
     ORTRAIN_UNROLLED for (int i = 0; i < Few::vectors; ++i) {
         best.values[i] = splat(-std::numeric_limits<float>::infinity());
-        best.taps[i] = hn::Set(ints, patch.tap);
+        best.pixels[i] = hn::Zero(ints);
     }
-    patch.for_each_tap([&](int64_t tap, int64_t pixel) HWY_ATTR {
+    patch.for_each_tap([&](int64_t, int64_t pixel) HWY_ATTR {
         ORTRAIN_UNROLLED for (int i = 0; i < Few::vectors; ++i) {
             const Floats value = few.get(x.at(pixel, 0), i);
             // A NaN fails every comparison, so it wins against any number and loses to an earlier NaN.
             const auto wins =
                 hn::AndNot(hn::Le(value, best.values[i]), hn::Eq(best.values[i], best.values[i]));
             best.values[i] = hn::IfThenElse(wins, value, best.values[i]);
-            best.taps[i] = hn::IfThenElse(hn::RebindMask(ints, wins), hn::Set(ints, tap), best.taps[i]);
+            best.pixels[i] = hn::IfThenElse(hn::RebindMask(ints, wins), hn::Set(ints, pixel - patch.pixel),
+                                            best.pixels[i]);
         }
     });
     return best;
@@ -55,10 +55,11 @@ HWY_INLINE void maximum_gradient(const Patch& patch, Few few, const auto& x, con
     const Maxima best = find_maxima(patch, few, x);
     typename Few::Values gradients;
     ORTRAIN_UNROLLED for (int i = 0; i < Few::vectors; ++i) gradients[i] = few.get(dy.at(patch.target, 0), i);
-    patch.for_each_tap([&](int64_t tap, int64_t pixel) HWY_ATTR {
+    patch.for_each_tap([&](int64_t, int64_t pixel) HWY_ATTR {
         float* sums = dx.at(pixel, 0);
         ORTRAIN_UNROLLED for (int i = 0; i < Few::vectors; ++i) {
-            const auto won = hn::RebindMask(floats, hn::Eq(best.taps[i], hn::Set(ints, tap)));
+            const auto won =
+                hn::RebindMask(floats, hn::Eq(best.pixels[i], hn::Set(ints, pixel - patch.pixel)));
             few.set(sums, i, hn::Add(few.get(sums, i), hn::IfThenElseZero(won, gradients[i])));
         }
     });
@@ -107,7 +108,30 @@ HWY_NOINLINE HWY_FLATTEN void pool_typed(kernel::Pool::Pass pass, const Sliding&
         each([&](const Patch& patch, auto few) HWY_ATTR { average_gradient(patch, few, taps, y, dx); });
 }
 
+template <class T>
+HWY_NOINLINE HWY_FLATTEN void locate_typed(const Sliding& sliding, Range windows, const MatrixOf<T> x,
+                                           const MatrixOf<int64_t> indices, int64_t origin) {
+    for_each_patch(sliding, windows, [&](const Patch& patch) HWY_ATTR {
+        for (int64_t first = 0; first < x.columns; first += lanes) {
+            std::array<int32_t, lanes> pixels;
+            hn::StoreU(find_maxima(patch, Channels<1, false>{first, x.columns - first}, x).pixels[0], ints,
+                       pixels.data());
+            for (int64_t c = first; c < std::min(first + lanes, x.columns); ++c) {
+                const int64_t index = origin + c * sliding.source_pixels + patch.pixel + pixels[c - first];
+                *indices.at(patch.target, c) = patch.size() > 0 ? index : -1;
+            }
+        }
+    });
+}
+
 }  // namespace
+
+/// `origin` is what turns the number of a pixel into the index of its first channel.
+void locate_maxima(const Sliding& sliding, Range windows, const StoredMatrix& x,
+                   const MatrixOf<int64_t>& indices, int64_t origin) {
+    with_element_type(x.dtype,
+                      [&]<class T>(T) { locate_typed(sliding, windows, x.as<T>(), indices, origin); });
+}
 
 /// `x` and `y` have one type. `y` holds dy for the gradients, which add to `dx`.
 void pool_windows(kernel::Pool::Pass pass, const Sliding& sliding, Range windows, const StoredMatrix& x,
@@ -123,6 +147,7 @@ HWY_AFTER_NAMESPACE();
 namespace ortrain::cpu {
 
 HWY_EXPORT(pool_windows);
+HWY_EXPORT(locate_maxima);
 
 namespace {
 
@@ -139,7 +164,6 @@ public:
           dtype_(kernel.inputs[0].dtype),
           images_(kernel.outputs[0].shape[0]),
           channels_(kernel.outputs[0].shape[1]) {
-        ensure(pass_ != Pass::MaxIndex, "a pool's indices have no vector loop");
         const View& x = is_gradient(pass_) ? kernel.outputs[0] : kernel.inputs[0];
         const View& y = is_gradient(pass_) ? kernel.inputs.back() : kernel.outputs[0];
         sliding_ = Sliding::forward(std::get<kernel::Pool>(kernel.kind).window, x, y);
@@ -167,6 +191,11 @@ private:
         };
         const StoredMatrix x = slice(operands.inputs[0], dtype_);
         const Range windows{image * sliding_.target_pixels, (image + 1) * sliding_.target_pixels};
+        if (pass_ == Pass::MaxIndex) {
+            auto* const first = reinterpret_cast<int64_t*>(operands.outputs[0]) + channels.begin;
+            const int64_t origin = (image * (channels_ - 1) + channels.begin) * sliding_.source_pixels;
+            return HWY_DYNAMIC_DISPATCH(locate_maxima)(sliding_, windows, x, {first, 0, channels_}, origin);
+        }
         const auto pool = HWY_DYNAMIC_POINTER(pool_windows);
         if (!is_gradient(pass_)) {
             pool(pass_, sliding_, windows, x, slice(operands.outputs[0], dtype_), {});
@@ -195,7 +224,7 @@ private:
 Bf16Operands bf16_operands_of_pool(const Kernel& kernel) {
     const bool sums = is_gradient(std::get<kernel::Pool>(kernel.kind).pass);
     const View& y = sums ? kernel.inputs.back() : kernel.outputs[0];
-    if (kernel.inputs[0].dtype != DType::BF16 || y.dtype != DType::BF16) return {};
+    if (kernel.inputs[0].dtype != DType::BF16 || (is_float(y.dtype) && y.dtype != DType::BF16)) return {};
     Bf16Operands takes{true, true, true};
     takes[kernel.inputs.size()] = !sums;
     return takes;

@@ -54,7 +54,7 @@ double run_once(Provider& provider, const Case& test) {
 TEST_CASE("every operation agrees with the reference, in every type") { check(scalar_op_cases()); }
 TEST_CASE("Maps of the usual layouts agree with the reference") { check(map_layout_cases()); }
 TEST_CASE("random Maps agree with the reference") { check(random_map_cases()); }
-TEST_CASE("matrix products agree with the reference") { check(matmul_cases()); }
+TEST_CASE("matmuls agree with the reference") { check(matmul_cases()); }
 TEST_CASE("attention agrees with the reference") { check(attention_cases()); }
 TEST_CASE("convolutions agree with the reference") { check(conv_cases()); }
 TEST_CASE("pools agree with the reference") { check(pool_cases()); }
@@ -83,6 +83,31 @@ TEST_CASE("a sum of millions of floats stays accurate") {
         const double expected = double{0.1F} * total.size() / kept[1];
         CHECK(std::abs(run_once(*make_cpu_provider(2), {{sum, {}, {total}}}) / expected - 1) < 1e-6);
     }
+}
+
+TEST_CASE("a function has the same bits in a fused loop as in a loop of its own") {
+    constexpr int64_t count = 4000;
+    std::vector<double> values;
+    for (int64_t i = 0; i < count; ++i) values.push_back(std::sinh((i - 0.5 * count) / 370));
+    const auto provider = make_cpu_provider(1);
+    // Of a number that a whole row shares, it is taken outside the fused loop.
+    const auto results = [&](ScalarOp op, int64_t columns) {
+        std::vector<double> repeated;
+        for (const double value : values) repeated.insert(repeated.end(), columns, value);
+        const kernel::Map map{{Instruction::load(DType::F32, 0), Instruction::apply(DType::F32, op, 0)},
+                              {{1}}};
+        const View y = dense({count, 32});
+        const Case test{{map, {broadcast(dense({count, columns}), y.shape)}, {y}}, {{0, repeated}}};
+        return Trial(test).run(*provider, *provider->prepare(test.kernel))[0];
+    };
+    for (const int64_t disabled : {int64_t{0}, int64_t{HWY_AVX2 - 1}}) {
+        hwy::DisableTargets(disabled);
+        for (const ScalarOp op : {ScalarOp::Exp, ScalarOp::Sigmoid, ScalarOp::Erf, ScalarOp::Tanh}) {
+            const bool agree = results(op, 1) == results(op, 32);
+            CHECK(agree);
+        }
+    }
+    hwy::DisableTargets(0);
 }
 
 TEST_CASE("the CPU flushes denormals on every thread, and only while a kernel runs") {

@@ -6,15 +6,15 @@
 #define ORTRAIN_REGISTER_TILE_INL_H
 #endif
 
-#include "kernels/cpu/product.h"
+#include "kernels/cpu/sgemm.h"
 #include "kernels/cpu/vectors-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 /// The inner loop of every engine that computes in vector registers.
 namespace ortrain::cpu::HWY_NAMESPACE {
 
-/// The sums that stay in registers: a strip by two panels with AVX-512, and half a strip by one with AVX2.
-constexpr int tile_rows = lanes == 16 ? strip_rows : 6;
+/// The tile whose sums stay in registers, MR x NR: 12 x 32 with AVX-512, and 6 x 16 with AVX2.
+constexpr int tile_rows = lanes == 16 ? max_mr : 6;
 constexpr int tile_vectors = 2;
 
 /// The steps along the shared axis from one prefetch to the next.

@@ -2,7 +2,7 @@
 
 #include "kernels/cpu/matrix.h"
 
-/// What attention does to a block of scores between its products. The rows are padded to whole cache lines.
+/// What attention does to a block of scores between its matmuls. The rows are padded to whole cache lines.
 namespace ortrain::cpu {
 
 /// The keys that any of these rows of biases lets through, from a multiple of `unit` on. A causal mask hides

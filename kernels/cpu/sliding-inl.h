@@ -44,52 +44,97 @@ struct Patch {
     }
 };
 
-template <class Visit>
-HWY_INLINE void for_each_patch(const Sliding& sliding, Range targets, const Visit& visit) {
-    const auto& [depths, heights, widths] = sliding.axes;
-    const int64_t height = heights.positions;
-    const int64_t width = widths.positions;
-    Patch patch{.target = targets.begin,
+/// Neighbouring targets within one row, which is a line along the last axis.
+class Strip {
+public:
+    /// As many of the targets as lie in the row of the first.
+    HWY_INLINE Strip(const Sliding& sliding, Range targets) : sliding_(sliding) {
+        const auto& [depths, heights, widths] = sliding.axes;
+        const int64_t within = targets.begin % sliding.target_pixels;
+        const Sliding::Reach d = depths.at(within / widths.positions / heights.positions);
+        const Sliding::Reach h = heights.at(within / widths.positions % heights.positions);
+        positions_ = Range{within % widths.positions, widths.positions}.first(targets.size());
+        row_ = {.target = targets.begin - positions_.begin,
+                .pixel = targets.begin / sliding.target_pixels * sliding.source_pixels + d.pixel + h.pixel,
+                .tap = d.tap + h.tap,
+                .counts = {d.count, h.count},
                 .pixel_steps = {depths.pixel_step, heights.pixel_step, widths.pixel_step},
                 .tap_steps = {depths.tap_step, heights.tap_step, widths.tap_step}};
-    while (patch.target < targets.end) {
-        const int64_t start = patch.target / sliding.target_pixels * sliding.source_pixels;
-        const int64_t within = patch.target % sliding.target_pixels;
-        const Sliding::Reach d = depths.at(within / width / height);
-        const Sliding::Reach h = heights.at(within / width % height);
-        for (int64_t i = within % width; i < width && patch.target < targets.end; ++i, ++patch.target) {
-            const Sliding::Reach w = widths.at(i);
-            patch.pixel = start + d.pixel + h.pixel + w.pixel;
-            patch.tap = d.tap + h.tap + w.tap;
-            patch.counts = {d.count, h.count, w.count};
-            visit(patch);
+    }
+
+    Range targets() const { return positions_.shifted(row_.target); }
+
+    /// Visits the first patch of each of the Sliding's runs, and the number of its patches.
+    template <class Visit>
+    HWY_INLINE void for_each_run(const Visit& visit) const {
+        const Sliding::Axis& axis = sliding_.axes.back();
+        for (const Sliding::Run& run : sliding_.runs) {
+            const Range own = positions_.size() == axis.positions ? Range{0, run.count} : part_of(run);
+            if (own.empty()) continue;
+            Patch patch = row_;
+            patch.target += run.first + own.begin * axis.period;
+            patch.pixel += run.reach.pixel + own.begin * axis.advance;
+            patch.tap += run.reach.tap;
+            patch.counts[2] = run.reach.count;
+            visit(patch, own.size());
         }
+    }
+
+private:
+    Range part_of(const Sliding::Run& run) const {
+        const auto before = [&](int64_t position) {
+            return divide_up(std::max<int64_t>(position - run.first, 0), sliding_.axes.back().period);
+        };
+        return {before(positions_.begin), std::min(before(positions_.end), run.count)};
+    }
+
+    const Sliding& sliding_;
+    Range positions_;
+    Patch row_;  ///< with nothing of the last axis yet
+};
+
+/// The strips are short enough for their pixels to stay in the cache.
+template <class Visit>
+HWY_INLINE void for_each_strip(const Sliding& sliding, Range targets, const Visit& visit) {
+    constexpr int64_t longest = 256;
+    while (!targets.empty()) {
+        const Strip strip(sliding, targets.first(longest));
+        visit(strip);
+        targets.begin = strip.targets().end;
     }
 }
 
-/// Neighbouring channels of a pixel: some whole vectors, or else the few lanes that are left.
+template <class Visit>
+HWY_INLINE void for_each_run(const Sliding& sliding, Range targets, const Visit& visit) {
+    for_each_strip(sliding, targets, [&](const Strip& strip) HWY_ATTR { strip.for_each_run(visit); });
+}
+
+/// In the targets' order, for a forward Sliding.
+template <class Visit>
+HWY_INLINE void for_each_patch(const Sliding& sliding, Range targets, const Visit& visit) {
+    const int64_t period = sliding.axes.back().period;
+    const int64_t advance = sliding.axes.back().advance;
+    for_each_run(sliding, targets, [&](Patch patch, int64_t count) HWY_ATTR {
+        for (; count > 0; --count, patch.target += period, patch.pixel += advance) visit(patch);
+    });
+}
+
+/// Neighbouring channels of a pixel: some vectors, of which the last may have only the few lanes that are
+/// left.
 template <int count, bool whole>
 struct Channels {
     static constexpr int vectors = count;
     using Values = std::array<Floats, vectors>;
 
     int64_t first;
-    int64_t left;
+    int64_t left;  ///< for the last vector
 
+    HWY_INLINE int64_t lanes_of(int i) const { return whole || i + 1 < vectors ? lanes : left; }
     HWY_INLINE Floats get(const auto* pixel, int i) const {
-        return load(pixel + first + i * lanes, whole ? lanes : left);
+        return load(pixel + first + i * lanes, lanes_of(i));
     }
-
     HWY_INLINE void set(auto* pixel, int i, Floats x) const {
-        store(x, pixel + first + i * lanes, whole ? lanes : left);
-    }
-
-    /// Asks for the same place a page further on, where the processor's own prefetcher does not go.
-    template <class T>
-    HWY_INLINE void prefetch_beyond(const T* pixel) const {
-        ORTRAIN_UNROLLED for (size_t i = 0; i < vectors * lanes * sizeof(T); i += 64) {
-            __builtin_prefetch(reinterpret_cast<const std::byte*>(pixel + first) + i + 4096, 0, 2);
-        }
+        store(x, pixel + first + i * lanes, lanes_of(i));
     }
 };
 
@@ -98,8 +143,8 @@ template <class Visit>
 HWY_INLINE void for_each_few(Range channels, const Visit& visit) {
     int64_t c = channels.begin;
     for (; c + 4 * lanes <= channels.end; c += 4 * lanes) visit(Channels<4, true>{c});
-    for (; c + 2 * lanes <= channels.end; c += 2 * lanes) visit(Channels<2, true>{c});
-    for (; c < channels.end; c += lanes) visit(Channels<1, false>{c, channels.end - c});
+    for (; c + lanes < channels.end; c += 2 * lanes) visit(Channels<2, false>{c, channels.end - c - lanes});
+    if (c < channels.end) visit(Channels<1, false>{c, channels.end - c});
 }
 
 }  // namespace ortrain::cpu::HWY_NAMESPACE

@@ -13,6 +13,22 @@ Range middle_of(const Window& window, int axis, int64_t positions) {
     return positions - 2 * margin >= fewest ? Range{margin, positions - margin} : Range{};
 }
 
+std::vector<Sliding::Run> runs_along(const Sliding::Axis& axis) {
+    const auto continues = [&](const Sliding::Run& run, const Sliding::Reach& next) {
+        return next.count == run.reach.count && next.tap == run.reach.tap &&
+               next.pixel == run.reach.pixel + run.count * axis.advance;
+    };
+    std::vector<Sliding::Run> runs;
+    for (int64_t phase = 0; phase < std::min(axis.period, axis.positions); ++phase) {
+        for (int64_t position = phase; position < axis.positions; position += axis.period) {
+            const Sliding::Reach reach = axis.at(position);
+            if (position == phase || !continues(runs.back(), reach)) runs.push_back({position, 0, reach});
+            ++runs.back().count;
+        }
+    }
+    return runs;
+}
+
 /// `source_of(axis, position, tap)` gives a place along an axis of the source, or one outside it.
 /// `tap_steps` are the distances between the taps that have a source, and `pixel_steps` between their
 /// sources.
@@ -46,6 +62,7 @@ Sliding tabulate(const Window& window, const View& source, const View& target, c
         sliding.source_pixels *= source.shape[2 + i];
         sliding.target_pixels *= target.shape[2 + i];
     }
+    sliding.runs = runs_along(sliding.axes.back());
     return sliding;
 }
 

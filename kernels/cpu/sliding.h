@@ -40,6 +40,14 @@ struct Sliding {
         }
     };
 
+    /// Positions along the last axis that have the same taps. They lie a period apart, and their sources an
+    /// advance.
+    struct Run {
+        int64_t first = 0;
+        int64_t count = 0;
+        Reach reach;  ///< of the first
+    };
+
     /// From x to y.
     static Sliding forward(const Window& window, const View& x, const View& y);
 
@@ -51,6 +59,7 @@ struct Sliding {
     int64_t frontier(int64_t target) const;
 
     std::array<Axis, 3> axes;
+    std::vector<Run> runs;
     int64_t taps = 1;
 
     /// Of one image.

@@ -36,7 +36,7 @@ StoredMatrix StoredMatrix::of(const View& view) {
 }
 
 Matrix StoredMatrix::footprint() const {
-    if (rows.extent <= 0 || columns.extent <= 0) return {};
+    if (!data || rows.extent <= 0 || columns.extent <= 0) return {};
     if (columns.picks) return transposed().footprint().transposed();
     if (rows.picks) {
         const StoredMatrix all{data, dtype, {0, rows.stride}, columns};

@@ -4,7 +4,7 @@
 
 namespace ortrain::cpu {
 
-/// A matrix as a kernel's operand holds it: in float32 or a half, and perhaps with some of its
+/// A matrix as a kernel's operand holds it: in float32, fp16 or bf16, and perhaps with some of its
 /// rows or columns left out. Inputs are never written through it.
 struct StoredMatrix {
     struct Axis {

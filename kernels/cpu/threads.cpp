@@ -46,8 +46,9 @@ int64_t Team::shares_of_each(int threads, int64_t items, double work) {
     return shares;
 }
 
-int64_t Team::turns_for(int threads, int64_t shares, double work) {
-    const double worthwhile = std::min(work / (32 * grain), static_cast<double>(most_turns * threads));
+int64_t Team::pieces_for(int threads, int64_t shares, double work) {
+    const double worthwhile =
+        std::min(work / (32 * grain), static_cast<double>(most_pieces_per_thread * threads));
     return threads == 1 ? 1 : std::max<int64_t>(static_cast<int64_t>(worthwhile) / shares, 1);
 }
 

@@ -29,11 +29,11 @@ public:
         run_parts(std::cref(task));
     }
 
-    /// The same, but a part that is done takes more items, since cores are seldom equally fast. It is for
+    /// As run(), but a part that is done takes more items, since cores are seldom equally fast. It is for
     /// tasks whose result does not depend on which part gets an item.
     template <class Task>
     void run_balanced(const Task& task) const {
-        const int64_t pieces = std::min(items_, most_turns * parts_);
+        const int64_t pieces = std::min(items_, most_pieces_per_thread * parts_);
         std::atomic<int64_t> next = parts_;
         run([&](int part, Range) {
             for (int64_t piece = part; piece < pieces; piece = next++)
@@ -42,10 +42,10 @@ public:
     }
 
     /// Into how many more shares it is worth cutting that many, at most, for the sake of balance.
-    static int64_t turns_for(int threads, int64_t shares, double work);
+    static int64_t pieces_for(int threads, int64_t shares, double work);
 
 private:
-    static constexpr int64_t most_turns = 8;
+    static constexpr int64_t most_pieces_per_thread = 8;
 
     void run_parts(const std::function<void(int, Range)>& task) const;
 

@@ -9,7 +9,7 @@
 
 /// The loops that a Map is made of. Each does one thing to a tile: a few thousand bytes, in rows and columns.
 ///
-/// A register is a tile that arithmetic can work on. Its elements are lanes: floats for float32, the halves
+/// A register is a tile that arithmetic can work on. Its elements are lanes: floats for float32, fp16, bf16
 /// and bool (as 0 or 1), doubles for float64, and int64 for every integer. Its rows are contiguous, and may
 /// be read and written up to the next multiple of `block_columns`. A register that is the same along its rows
 /// holds one splat for each instead: a vector of equal lanes. A register that only fused loops compute with
@@ -86,7 +86,7 @@ protected:
     ~VectorLoops() = default;
 };
 
-/// The same for any operation and type, one element at a time.
+/// The loops for any operation and type, one element at a time.
 TileLoop scalar_apply(Operation operation);
 TileLoop scalar_load(DType dtype);
 TileLoop scalar_store(DType dtype);

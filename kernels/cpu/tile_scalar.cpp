@@ -3,6 +3,7 @@
 #include <type_traits>
 
 #include "kernels/cpu/tile.h"
+#include "kernels/cpu/wrapping.h"
 #include "kernels/reference/scalar.h"
 
 namespace ortrain::cpu {
@@ -11,9 +12,9 @@ namespace {
 using reference::Scalar;
 
 template <DType dtype>
-class Half {
+class ShortFloat {
 public:
-    explicit Half(double value) { store_number(dtype, bytes_.data(), value); }
+    explicit ShortFloat(double value) { store_number(dtype, bytes_.data(), value); }
     explicit operator float() const { return static_cast<float>(load_number(dtype, bytes_.data())); }
 
 private:
@@ -26,8 +27,8 @@ TileLoop with_types(DType dtype, const Pick& pick) {
     switch (dtype) {
         case DType::F32: return pick.template operator()<float, float>();
         case DType::F64: return pick.template operator()<double, double>();
-        case DType::F16: return pick.template operator()<Half<DType::F16>, float>();
-        case DType::BF16: return pick.template operator()<Half<DType::BF16>, float>();
+        case DType::F16: return pick.template operator()<ShortFloat<DType::F16>, float>();
+        case DType::BF16: return pick.template operator()<ShortFloat<DType::BF16>, float>();
         case DType::I8: return pick.template operator()<int8_t, int64_t>();
         case DType::I16: return pick.template operator()<int16_t, int64_t>();
         case DType::I32: return pick.template operator()<int32_t, int64_t>();
@@ -111,10 +112,23 @@ void apply_any(const TileCall& call) {
     fill_register<Lane>(call, [&](int64_t row, int64_t column) {
         Scalar a = read_lane(step.from, call.operands[0], row, column);
         const Scalar b = arity(step.op) == 2 ? read_lane(step.from, call.operands[1], row, column) : Scalar{};
-        // The lane of a half may hold more precision than a Cast lets through.
+        // The lane of an fp16 or bf16 may hold more precision than a Cast lets through.
         if (step.op == ScalarOp::Cast) a = reference::cast(step.from, step.from, a);
         const Scalar value = reference::apply(step.op, step.from, step.to, a, b, {});
         return is_float(step.to) ? static_cast<Lane>(value.number) : static_cast<Lane>(value.integer);
+    });
+}
+
+/// As apply_any, for casts and arithmetic from integers to integers.
+void apply_to_integers(const TileCall& call) {
+    const Operation step = call.operation;
+    const Wrapping wrap(step.to);
+    const Tile left = call.operands[0];
+    const Tile right = call.operands[arity(step.op) - 1];
+    fill_register<int64_t>(call, [&](int64_t row, int64_t column) {
+        const int64_t a = *left.at<int64_t>(row, column);
+        if (step.op == ScalarOp::Cast) return wrap(a);
+        return wrap(reference::integer_arithmetic(step.op, step.to, a, *right.at<int64_t>(row, column)));
     });
 }
 
@@ -129,6 +143,7 @@ TileLoop scalar_apply(Operation operation) {
     if (op == ScalarOp::Cast && is_integer(from) && from != DType::U64 && to == DType::F32) {
         return convert_to_register<int64_t, float>;
     }
+    if (is_integer(from) && is_integer(to)) return apply_to_integers;
     if (has_float_lanes(to)) return apply_any<float>;
     return to == DType::F64 ? apply_any<double> : apply_any<int64_t>;
 }

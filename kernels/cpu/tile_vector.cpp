@@ -1,5 +1,7 @@
 #include "kernels/cpu/targets.h"
 #include "kernels/cpu/tile.h"
+#include "kernels/cpu/wrapping.h"
+#include "kernels/reference/scalar.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/tile_vector.cpp"
@@ -15,6 +17,8 @@ using enum ScalarOp;
 
 constexpr int64_t half_lanes = lanes / 2;
 constexpr hn::Half<FloatTag> half_floats;
+constexpr hn::Repartition<int64_t, FloatTag> longs;
+constexpr hn::Repartition<double, FloatTag> doubles;
 
 HWY_INLINE Floats fetch(const Tile& tile, int64_t row, int64_t column) {
     return hn::LoadU(floats, tile.at<float>(row, column));
@@ -36,14 +40,14 @@ void each_vector(const TileCall& call) {
     };
 
     // Copied, because a vector's store might otherwise change them for all that the compiler knows.
-    const int64_t turns = down ? call.rows : blocks;
+    const int64_t trips = down ? call.rows : blocks;
     const int64_t result_step = inner_step(call.result);
     const std::array steps{inner_step(call.operands[k])...};
     for (int64_t line = 0, lines = down ? blocks : call.rows; line < lines; ++line) {
         std::byte* result = call.result.data + line * outer_step(call.result);
         std::array operands{(call.operands[k].data + line * outer_step(call.operands[k]))...};
-        for (int64_t turn = 0; turn < turns;
-             ++turn, result += result_step, ((operands[k] += steps[k]), ...)) {
+        for (int64_t trip = 0; trip < trips;
+             ++trip, result += result_step, ((operands[k] += steps[k]), ...)) {
             ORTRAIN_UNROLLED for (int64_t i = 0; i < block_columns; i += lanes) {
                 store(function(load(reinterpret_cast<const float*>(operands[k]) + i)...),
                       reinterpret_cast<float*>(result) + i);
@@ -69,28 +73,27 @@ HWY_INLINE Floats where(Floats condition, Floats a, Floats b) {
 /// NaN is true, though hn::Ne would say that it is not.
 HWY_INLINE Floats is_nonzero(Floats x) { return truth(hn::Not(hn::Eq(x, splat(0)))); }
 
-template <ScalarOp... ops>
-TileLoop find_unary(ScalarOp op) {
-    TileLoop loop = nullptr;
-    ((loop = op == ops ? each_vector<unary<ops>, 0> : loop), ...);
-    return loop;
+/// Null for an operation that has no vector formula.
+template <ScalarOp op>
+constexpr TileLoop vector_loop() {
+    if constexpr (!std::is_void_v<decltype(compute<op>(Floats()))>) return each_vector<unary<op>, 0>;
+    if constexpr (!std::is_void_v<decltype(compute<op>(Floats(), Floats()))>)
+        return each_vector<binary<op>, 0, 1>;
+    return nullptr;
 }
 
-template <ScalarOp... ops>
-TileLoop find_binary(ScalarOp op) {
-    TileLoop loop = nullptr;
-    ((loop = op == ops ? each_vector<binary<ops>, 0, 1> : loop), ...);
-    return loop;
-}
+constexpr std::array vector_loops{
+#define SCALAR_OP(name, ...) vector_loop<ScalarOp::name>(),
+#include "ops/scalar.def"
+};
 
 /// Half a vector of truths, from a whole one of each operand.
 template <ScalarOp op>
 HWY_INLINE auto compare_half(const int64_t* left, const int64_t* right) {
-    const hn::Repartition<int64_t, FloatTag> integers;
-    const auto a = hn::LoadU(integers, left);
-    const auto b = hn::LoadU(integers, right);
+    const auto a = hn::LoadU(longs, left);
+    const auto b = hn::LoadU(longs, right);
     const auto holds = op == Equal ? hn::Eq(a, b) : op == Less ? hn::Lt(a, b) : hn::Le(a, b);
-    return hn::IfThenElseZero(hn::DemoteMaskTo(half_floats, integers, holds), hn::Set(half_floats, 1));
+    return hn::IfThenElseZero(hn::DemoteMaskTo(half_floats, longs, holds), hn::Set(half_floats, 1));
 }
 
 template <ScalarOp op>
@@ -106,6 +109,93 @@ void compare_integers(const TileCall& call) {
             store(hn::Combine(floats, upper, lower), result.at<float>(row, 0) + i);
         }
     }
+}
+
+// Between float32 and integers.
+
+/// Calls `visit(row, column)` for each vector of floats.
+HWY_INLINE void for_each_vector(const TileCall& call, const auto& visit) {
+    for (int64_t row = 0; row < call.rows; ++row) {
+        for (int64_t column = 0; column < call.columns; column += lanes) visit(row, column);
+    }
+}
+
+/// A tile with a NaN, or a number beyond int32, is done again by the scalar loop.
+void truncate_floats(const TileCall& shared) {
+    const TileCall call = shared;
+    if (call.result.column_step == 0) return scalar_apply(call.operation)(call);
+    const Wrapping wrap(call.operation.to);
+    const auto mask = hn::Set(longs, static_cast<int64_t>(wrap.mask));
+    const auto bias = hn::Set(longs, static_cast<int64_t>(wrap.bias));
+    const auto wrapped = [&](auto x) HWY_ATTR { return hn::Sub(hn::And(hn::Add(x, bias), mask), bias); };
+    auto fit = hn::FirstN(floats, lanes);
+    for_each_vector(call, [&](int64_t row, int64_t column) HWY_ATTR {
+        const Floats x = load(call.operands[0].at<float>(row, column), call.columns - column);
+        const auto fits = hn::Lt(hn::Abs(x), splat(0x1p31F));
+        const auto whole = hn::ConvertInRangeTo(ints, hn::IfThenElseZero(fits, x));
+        auto* result = call.result.at<int64_t>(row, column);
+        hn::StoreU(wrapped(hn::PromoteLowerTo(longs, whole)), longs, result);
+        hn::StoreU(wrapped(hn::PromoteUpperTo(longs, whole)), longs, result + half_lanes);
+        fit = hn::And(fit, fits);
+    });
+    if (!hn::AllTrue(floats, fit)) scalar_apply(call.operation)(call);
+}
+
+/// For the integers that int32 holds.
+void float_small_integers(const TileCall& shared) {
+    const TileCall call = shared;
+    if (call.result.column_step == 0) return scalar_apply(call.operation)(call);
+    for_each_vector(call, [&](int64_t row, int64_t column) HWY_ATTR {
+        const auto* halves = call.operands[0].at<int32_t>(row, column);
+        const auto low = hn::ConcatEven(ints, hn::LoadU(ints, halves + lanes), hn::LoadU(ints, halves));
+        store(hn::ConvertTo(floats, low), call.result.at<float>(row, column));
+    });
+}
+
+// Functions that float32 would compute too roughly, and that therefore go through float64.
+
+using Doubles = hn::Vec<decltype(doubles)>;
+
+/// Whether Highway's function holds there. `b` is the exponent of a Pow.
+template <ScalarOp op>
+HWY_INLINE auto is_in_domain(Floats a, Floats b) {
+    if constexpr (op == Pow) return hn::And(hn::Gt(a, splat(0)), hn::And(hn::IsFinite(a), hn::IsFinite(b)));
+    return hn::Lt(hn::Abs(a), splat(30000));
+}
+
+template <ScalarOp op>
+HWY_INLINE Doubles compute_doubles(Doubles a, Doubles b) {
+    const Doubles beyond_floats = hn::Set(doubles, 200);
+    if constexpr (op == Sin) return hn::Sin(doubles, a);
+    if constexpr (op == Cos) return hn::Cos(doubles, a);
+    return hn::Exp(doubles,
+                   hn::Clamp(hn::Mul(b, hn::Log(doubles, a)), hn::Neg(beyond_floats), beyond_floats));
+}
+
+template <ScalarOp op>
+void through_doubles(const TileCall& shared) {
+    const TileCall call = shared;
+    if (call.result.column_step == 0) return scalar_apply(call.operation)(call);
+    for_each_vector(call, [&](int64_t row, int64_t column) HWY_ATTR {
+        const Floats a = fetch(call.operands[0], row, column);
+        const Floats b = fetch(call.operands[arity(op) - 1], row, column);
+        const auto inside = is_in_domain<op>(a, b);
+        const Floats x = hn::IfThenElse(inside, a, splat(1));
+        const Floats y = hn::IfThenElse(inside, b, splat(1));
+        const auto lower =
+            compute_doubles<op>(hn::PromoteLowerTo(doubles, x), hn::PromoteLowerTo(doubles, y));
+        const auto upper =
+            compute_doubles<op>(hn::PromoteUpperTo(doubles, x), hn::PromoteUpperTo(doubles, y));
+        auto* result = call.result.at<float>(row, column);
+        store(hn::Combine(floats, hn::DemoteTo(half_floats, upper), hn::DemoteTo(half_floats, lower)),
+              result);
+        auto outside = hn::AndNot(inside, hn::FirstN(floats, std::min(lanes, call.columns - column)));
+        for (; !hn::AllFalse(floats, outside); outside = hn::AndNot(hn::SetOnlyFirst(outside), outside)) {
+            const size_t lane = hn::FindKnownFirstTrue(floats, outside);
+            result[lane] = static_cast<float>(
+                reference::float_arithmetic(op, hn::ExtractLane(a, lane), hn::ExtractLane(b, lane)));
+        }
+    });
 }
 
 // Between memory and registers.
@@ -142,45 +232,45 @@ HWY_INLINE void store_elements(Floats x, T* to) {
 }
 
 /// Where the processor cannot, Highway's emulation does not promise infinities and NaN.
-constexpr bool converts_halves = HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3;
+constexpr bool converts_fp16 = HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3;
 
-template <DType half>
+template <DType dtype>
 HWY_INLINE Floats rounded(Floats x) {
-    return hn::PromoteTo(floats, hn::DemoteTo(hn::Rebind<Element<half>, FloatTag>(), x));
+    return hn::PromoteTo(floats, hn::DemoteTo(hn::Rebind<Element<dtype>, FloatTag>(), x));
 }
 
-/// Widening rounds too, since the lane of a half may hold more precision than a Cast lets through.
+/// Widening rounds too, since the lane of an fp16 or bf16 may hold more precision than a Cast lets through.
 TileLoop find_cast(DType from, DType to) {
     if (from != DType::F32 && to != DType::F32) return nullptr;
     if (to == DType::Bool) return each_vector<is_nonzero, 0>;
     if (from == DType::BF16 || to == DType::BF16) return each_vector<rounded<DType::BF16>, 0>;
-    return converts_halves ? each_vector<rounded<DType::F16>, 0> : nullptr;
+    return converts_fp16 ? each_vector<rounded<DType::F16>, 0> : nullptr;
 }
 
-/// The first columns of a tile, as many as fill whole vectors. The scalar loop gets the others,
-/// except in bfloat16.
+/// The last vector of each row overlaps the one before it.
 template <class From, class To>
 HWY_INLINE void transfer(const TileCall& call, bool contiguous, TileLoop (*scalar)(DType), DType dtype) {
     const Tile from = call.operands[0];
     const Tile to = call.result;
-    const int64_t whole = contiguous ? call.columns / lanes * lanes : 0;
-    constexpr bool has_bf16 = hwy::IsSame<From, Bf16>() || hwy::IsSame<To, Bf16>();
-    const int64_t left = has_bf16 && contiguous ? call.columns - whole : 0;
-    for (int64_t row = 0, rows = whole + left > 0 ? call.rows : 0; row < rows; ++row) {
-        for (int64_t column = 0; column < whole; column += lanes) {
-            if constexpr (hwy::IsSame<From, Bf16>()) __builtin_prefetch(from.at<From>(row, column) + 1024);
-            store_elements(load_elements(from.at<From>(row, column)), to.at<To>(row, column));
+    const int64_t rows = call.rows;
+    const int64_t last = call.columns - lanes;
+    if (contiguous && last >= 0) {
+        for (int64_t row = 0; row < rows; ++row) {
+            for (int64_t column = 0; column < last; column += lanes) {
+                if constexpr (hwy::IsSame<From, Bf16>())
+                    __builtin_prefetch(from.at<From>(row, column) + 1024);
+                store_elements(load_elements(from.at<From>(row, column)), to.at<To>(row, column));
+            }
+            store_elements(load_elements(from.at<From>(row, last)), to.at<To>(row, last));
         }
-        if constexpr (has_bf16) {
-            if (left > 0) store(load(from.at<From>(row, whole), left), to.at<To>(row, whole), left);
-        }
+        return;
     }
-    if (whole + left == call.columns) return;
-    TileCall rest = call;
-    rest.operands[0].data += whole * from.column_step;
-    rest.result.data += whole * to.column_step;
-    rest.columns -= whole;
-    scalar(dtype)(rest);
+    if constexpr (requires { store(load(from.at<From>(0, 0), 1), to.at<To>(0, 0), 1); }) {
+        for (int64_t row = 0, count = call.columns; contiguous && row < rows; ++row)
+            store(load(from.at<From>(row, 0), count), to.at<To>(row, 0), count);
+        if (contiguous) return;
+    }
+    scalar(dtype)(call);
 }
 
 /// Whether the memory's side of a transfer lies by columns, and has at least a square.
@@ -213,15 +303,19 @@ void transfer_transposing(const TileCall& call) {
     }
 }
 
+template <class T>
+void load_splats(const TileCall& call) {
+    const auto [to, operands, rows, columns, operation] = call;
+    for (int64_t row = 0; row < rows; ++row) {
+        const Floats value = splat(*operands[0].at<T>(row, 0));
+        for (int64_t i = 0; i < block_columns; i += lanes) store(value, to.at<float>(row, 0) + i);
+    }
+}
+
 template <DType dtype>
 void load_tile(const TileCall& call) {
-    if (call.result.column_step == 0 && dtype == DType::F32) {
-        for (int64_t row = 0; row < call.rows; ++row) {
-            const Floats value = splat(*call.operands[0].at<float>(row, 0));
-            for (int64_t i = 0; i < block_columns; i += lanes)
-                store(value, call.result.at<float>(row, 0) + i);
-        }
-        return;
+    if constexpr (dtype == DType::F32 || dtype == DType::Bool) {
+        if (call.result.column_step == 0) return load_splats<Element<dtype>>(call);
     }
     if constexpr (dtype == DType::F32 || dtype == DType::BF16) {
         if (transposes<Element<dtype>>(call, call.operands[0], call.result))
@@ -239,6 +333,21 @@ void store_tile(const TileCall& call) {
     }
     const bool contiguous = call.result.column_step == sizeof(Element<dtype>);
     transfer<float, Element<dtype>>(call, contiguous, scalar_store, dtype);
+}
+
+/// Quantized weights come this way.
+template <class T, DType dtype>
+void load_bytes(const TileCall& shared) {
+    const TileCall call = shared;
+    if (call.operands[0].column_step != 1 || call.columns < half_lanes) return scalar_load(dtype)(call);
+    for (int64_t row = 0; row < call.rows; ++row) {
+        for (int64_t i = 0; i < call.columns; i += half_lanes) {
+            const int64_t column = std::min(i, call.columns - half_lanes);
+            const auto bytes =
+                hn::LoadU(hn::Rebind<T, decltype(longs)>(), call.operands[0].at<T>(row, column));
+            hn::StoreU(hn::PromoteTo(longs, bytes), longs, call.result.at<int64_t>(row, column));
+        }
+    }
 }
 
 void copy_bf16_tile(const TileCall& call) {
@@ -260,13 +369,13 @@ constexpr float identity = op == Add   ? 0
                                        : std::numeric_limits<float>::infinity();
 
 template <ScalarOp op, class D>
-HWY_INLINE void join_totals(D doubles, hn::Vec<D> part, double* totals) {
-    const auto old = hn::LoadU(doubles, totals);
+HWY_INLINE void join_totals(D tag, hn::Vec<D> part, double* totals) {
+    const auto old = hn::LoadU(tag, totals);
     if constexpr (op == Add || op == Mul) {
-        hn::StoreU(op == Add ? hn::Add(old, part) : hn::Mul(old, part), doubles, totals);
+        hn::StoreU(op == Add ? hn::Add(old, part) : hn::Mul(old, part), tag, totals);
     } else {
         const auto wins = hn::Or(op == Max ? hn::Lt(old, part) : hn::Lt(part, old), hn::IsNaN(part));
-        hn::StoreU(hn::IfThenElse(wins, part, old), doubles, totals);
+        hn::StoreU(hn::IfThenElse(wins, part, old), tag, totals);
     }
 }
 
@@ -279,24 +388,54 @@ HWY_INLINE float fold(Floats x) {
     return hn::GetLane(compute<op>(x, hn::Reverse2(floats, x)));
 }
 
+/// A row, combined down to one vector.
+template <ScalarOp op>
+HWY_INLINE Floats fold_vectors(const Tile& tile, int64_t row, int64_t columns) {
+    const auto at = [&](int64_t column) HWY_ATTR { return fetch(tile, row, column); };
+    const int64_t last = (columns - 1) & -lanes;
+    Floats part = hn::IfThenElse(hn::FirstN(floats, columns - last), at(last), splat(identity<op>));
+    int64_t i = 0;
+    // As a tree, so that each iteration waits for one result of the one before.
+    for (; i + 4 * lanes <= last; i += 4 * lanes) {
+        part = compute<op>(part, compute<op>(compute<op>(at(i), at(i + lanes)),
+                                             compute<op>(at(i + 2 * lanes), at(i + 3 * lanes))));
+    }
+    for (; i < last; i += lanes) part = compute<op>(part, at(i));
+    return part;
+}
+
+/// Folds as many vectors as there are lanes, each into its own lane, with one operation for each.
+template <ScalarOp op, int count = lanes>
+HWY_INLINE Floats fold_each(const Floats* parts) {
+    if constexpr (count == 1) {
+        return *parts;
+    } else {
+        const Floats lower = fold_each<op, count / 2>(parts);
+        const Floats upper = fold_each<op, count / 2>(parts + count / 2);
+        return compute<op>(hn::ConcatEven(floats, upper, lower), hn::ConcatOdd(floats, upper, lower));
+    }
+}
+
+template <ScalarOp op>
+HWY_INLINE void join_totals(Floats parts, double* totals) {
+    join_totals<op>(doubles, hn::PromoteLowerTo(doubles, parts), totals);
+    join_totals<op>(doubles, hn::PromoteUpperTo(doubles, parts), totals + half_lanes);
+}
+
 /// Into one total for each row, or one for all.
 template <ScalarOp op>
 void reduce_rows(const TileCall& call) {
     const auto [totals, operands, rows, columns, operation] = call;
+    int64_t row = 0;
+    for (; totals.row_step == total_bytes && row + lanes <= rows; row += lanes) {
+        std::array<Floats, lanes> parts;
+        for (int64_t i = 0; i < lanes; ++i) parts[i] = fold_vectors<op>(operands[0], row + i, columns);
+        join_totals<op>(fold_each<op>(parts.data()), totals.at<double>(row, 0));
+    }
     const hn::CappedTag<double, 1> one_double;
-    const int64_t last = (columns - 1) / lanes * lanes;
-    const auto within = hn::FirstN(floats, columns - last);
-    for (int64_t row = 0; row < rows; ++row) {
-        Floats part = hn::IfThenElse(within, fetch(operands[0], row, last), splat(identity<op>));
-        const auto at = [&](int64_t column) HWY_ATTR { return fetch(operands[0], row, column); };
-        int64_t i = 0;
-        // As a tree, so that each turn waits for one result of the turn before.
-        for (; i + 4 * lanes <= last; i += 4 * lanes) {
-            part = compute<op>(part, compute<op>(compute<op>(at(i), at(i + lanes)),
-                                                 compute<op>(at(i + 2 * lanes), at(i + 3 * lanes))));
-        }
-        for (; i < last; i += lanes) part = compute<op>(part, at(i));
-        join_totals<op>(one_double, hn::Set(one_double, fold<op>(part)), totals.at<double>(row, 0));
+    for (; row < rows; ++row) {
+        const float total = fold<op>(fold_vectors<op>(operands[0], row, columns));
+        join_totals<op>(one_double, hn::Set(one_double, total), totals.at<double>(row, 0));
     }
 }
 
@@ -304,7 +443,6 @@ void reduce_rows(const TileCall& call) {
 template <ScalarOp op>
 void reduce_columns(const TileCall& call) {
     const auto [totals, operands, rows, columns, operation] = call;
-    const hn::Repartition<double, FloatTag> doubles;
     const int64_t depth = totals.row_step == 0 ? rows : 1;
     for (int64_t row = 0; row < rows; row += depth) {
         for (int64_t column = 0; column < columns; column += lanes) {
@@ -313,9 +451,7 @@ void reduce_columns(const TileCall& call) {
             int64_t i = 1;
             for (; i + 2 <= depth; i += 2) part = compute<op>(part, compute<op>(at(i), at(i + 1)));
             if (i < depth) part = compute<op>(part, at(i));
-            auto* total = totals.at<double>(row, column);
-            join_totals<op>(doubles, hn::PromoteLowerTo(doubles, part), total);
-            join_totals<op>(doubles, hn::PromoteUpperTo(doubles, part), total + half_lanes);
+            join_totals<op>(part, totals.at<double>(row, column));
         }
     }
 }
@@ -325,17 +461,33 @@ void reduce_tile(const TileCall& call) {
     (call.result.column_step == 0 ? reduce_rows<op> : reduce_columns<op>)(call);
 }
 
+/// Such as the count of the elements that tie for a maximum.
+void sum_integers(const TileCall& call) {
+    const auto [totals, operands, rows, columns, operation] = call;
+    for (int64_t row = 0; row < rows; ++row) {
+        auto sum = hn::Zero(longs);
+        for (int64_t column = 0; column < columns; column += half_lanes) {
+            const auto terms = hn::IfThenElseZero(hn::FirstN(longs, std::min(half_lanes, columns - column)),
+                                                  hn::LoadU(longs, operands[0].at<int64_t>(row, column)));
+            sum = hn::Add(sum, terms);
+            if (totals.column_step == 0) continue;
+            auto* total = totals.at<int64_t>(row, column);
+            hn::StoreU(hn::Add(hn::LoadU(longs, total), terms), longs, total);
+        }
+        if (totals.column_step != 0) continue;
+        auto* total = totals.at<int64_t>(row, 0);
+        *total = reference::wrapping_add(*total, hn::ReduceSum(longs, sum));
+    }
+}
+
 TileLoop find_float_loop(Operation operation) {
     const auto [op, from, to] = operation;
     if (op == Cast) return find_cast(from, to);
     if (op == Where) return each_vector<where, 0, 1, 2>;
-    if (from == DType::Bool) {
-        if (op == Not) return each_vector<unary<Not>, 0>;
-        return find_binary<Mul, Max, Min, And, Or, Xor, Equal, Less, LessOrEqual>(op);
-    }
-    if (arity(op) == 2) return find_binary<Add, Sub, Mul, Div, Max, Min, Equal, Less, LessOrEqual>(op);
-    return find_unary<Neg, Abs, Sign, Relu, Floor, Ceil, Round, Sqrt, Exp, Log, Tanh, Sigmoid, Erf, Log1p>(
-        op);
+    if (op == Sin) return through_doubles<Sin>;
+    if (op == Cos) return through_doubles<Cos>;
+    if (op == Pow) return through_doubles<Pow>;
+    return vector_loops.at(static_cast<size_t>(op));
 }
 
 class Loops final : public VectorLoops {
@@ -347,6 +499,10 @@ public:
         if (has_float_lanes(from) && has_float_lanes(to)) {
             if (const TileLoop loop = find_float_loop(operation)) return loop;
         }
+        if (op == Cast && (from == DType::F32 || from == DType::Bool) && is_integer(to))
+            return truncate_floats;
+        if (op == Cast && to == DType::F32 && is_integer(from) && size_of(from) <= 4 && from != DType::U32)
+            return float_small_integers;
         if (is_integer(from) && from != DType::U64) {
             if (op == Equal) return compare_integers<Equal>;
             if (op == Less) return compare_integers<Less>;
@@ -359,19 +515,22 @@ public:
         if (dtype == DType::F32) return load_tile<DType::F32>;
         if (dtype == DType::Bool) return load_tile<DType::Bool>;
         if (dtype == DType::BF16) return load_tile<DType::BF16>;
-        return dtype == DType::F16 && converts_halves ? load_tile<DType::F16> : scalar_load(dtype);
+        if (dtype == DType::I8) return load_bytes<int8_t, DType::I8>;
+        if (dtype == DType::U8) return load_bytes<uint8_t, DType::U8>;
+        return dtype == DType::F16 && converts_fp16 ? load_tile<DType::F16> : scalar_load(dtype);
     }
 
     TileLoop store(DType dtype) const override {
         if (dtype == DType::F32) return store_tile<DType::F32>;
         if (dtype == DType::Bool) return store_tile<DType::Bool>;
         if (dtype == DType::BF16) return store_tile<DType::BF16>;
-        return dtype == DType::F16 && converts_halves ? store_tile<DType::F16> : scalar_store(dtype);
+        return dtype == DType::F16 && converts_fp16 ? store_tile<DType::F16> : scalar_store(dtype);
     }
 
     TileLoop copy_bf16() const override { return copy_bf16_tile; }
 
     TileLoop reduce(Combine combine, DType dtype) const override {
+        if (is_integer(dtype) && combine == Combine::Sum) return sum_integers;
         if (!has_float_lanes(dtype)) return scalar_reduce;
         if (combine == Combine::Sum) return reduce_tile<Add>;
         if (combine == Combine::Product) return reduce_tile<Mul>;

@@ -98,17 +98,37 @@ HWY_INLINE hn::Vec<Tag> load_fours(Tag tag, const float* from, int64_t stride) {
     }
 }
 
+template <class Tag>
+HWY_INLINE void store_fours(hn::Vec<Tag> x, Tag tag, float* to, int64_t stride) {
+    if constexpr (hn::MaxLanes(tag) == 4) {
+        hn::StoreU(x, tag, to);
+    } else {
+        const hn::Half<Tag> half;
+        store_fours(hn::LowerHalf(half, x), half, to, stride);
+        store_fours(hn::UpperHalf(half, x), half, to + hn::MaxLanes(half) * stride, stride);
+    }
+}
+
+/// Two perfect shuffles transpose the 4 x 4 in each block of four lanes.
+HWY_INLINE std::array<Floats, 4> transposed_blocks(std::array<Floats, 4> x) {
+    ORTRAIN_UNROLLED for (int round = 0; round < 2; ++round) {
+        x = {hn::InterleaveLower(floats, x[0], x[2]), hn::InterleaveUpper(floats, x[0], x[2]),
+             hn::InterleaveLower(floats, x[1], x[3]), hn::InterleaveUpper(floats, x[1], x[3])};
+    }
+    return x;
+}
+
+/// Four columns of `lanes` rows.
+HWY_INLINE std::array<Floats, 4> transposed_fours(const float* from, int64_t stride) {
+    std::array<Floats, 4> x;
+    ORTRAIN_UNROLLED for (int i = 0; i < 4; ++i) x[i] = load_fours(floats, from + i * stride, stride);
+    return transposed_blocks(x);
+}
+
 /// Copies a square of `lanes` rows, so that they become its columns.
 HWY_INLINE void transpose_square(const float* from, int64_t from_stride, float* to, int64_t to_stride) {
     ORTRAIN_UNROLLED for (int column = 0; column < lanes; column += 4) {
-        std::array<Floats, 4> x;
-        ORTRAIN_UNROLLED for (int i = 0; i < 4; ++i) x[i] =
-            load_fours(floats, from + i * from_stride + column, from_stride);
-        // Two perfect shuffles transpose each block's 4 x 4.
-        ORTRAIN_UNROLLED for (int round = 0; round < 2; ++round) {
-            x = {hn::InterleaveLower(floats, x[0], x[2]), hn::InterleaveUpper(floats, x[0], x[2]),
-                 hn::InterleaveLower(floats, x[1], x[3]), hn::InterleaveUpper(floats, x[1], x[3])};
-        }
+        const std::array<Floats, 4> x = transposed_fours(from + column, from_stride);
         ORTRAIN_UNROLLED for (int i = 0; i < 4; ++i) store(x[i], to + (column + i) * to_stride);
     }
 }

@@ -16,7 +16,7 @@ int weights_of(const Kernel& kernel) {
     return !conv ? -1 : conv->pass == kernel::Conv::Pass::WeightGradient ? 2 : 1;
 }
 
-/// A half may stand in for float32 in a Map, so this needs no Cast.
+/// fp16 and bf16 may stand in for float32 in a Map, so this needs no Cast.
 Kernel conversion(const View& from, const View& to) {
     return {kernel::Map{{Instruction::load(DType::F32, 0)}, {{0}}}, {from}, {to}};
 }
@@ -28,16 +28,18 @@ std::vector<View> operands_of(const Kernel& kernel) {
 }
 
 bool needs_copy(const View& view, bool takes_bf16) {
-    return view.dtype != DType::F32 && (!takes_bf16 || view.dtype != DType::BF16);
+    return view.dtype == DType::F16 || (view.dtype == DType::BF16 && !takes_bf16);
 }
 
-/// Runs a kernel on a few examples at a time, with float32 copies of the halves that it does not take.
+/// Runs a kernel on a few examples at a time, with float32 copies of the fp16 and bf16 operands that it does
+/// not take.
 class WidenedKernel final : public PreparedKernel {
 public:
     WidenedKernel(const Kernel& kernel, int threads, const Prepare& prepare, const Bf16Operands& takes)
         : inputs_(std::ssize(kernel.inputs)), weights_(weights_of(kernel)), takes_(takes) {
         std::vector<View> views = operands_of(kernel);
-        choose_pieces(views, threads);
+        // A pool's indices count through the whole batch.
+        if (is_float(views.back().dtype)) choose_pieces(views, threads);
         for (View& view : views) view = add_operand(view, threads);
         if (sums_pieces()) total_ = take(views.back().size());
 

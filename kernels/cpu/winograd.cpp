@@ -104,29 +104,58 @@ HWY_INLINE void both_ways(const Read& read, const Write& write) {
     }
 }
 
-/// Visits (the tile's pixels, channel, place in the grid) for each vector of each tile. Pixels beyond the
-/// image all lie in one place that starts as zeros.
+/// Where each pixel of a tile lies. Those beyond the image all lie in one place that starts as zeros.
+template <int side, class T>
+class TilePixels {
+public:
+    explicit HWY_INLINE TilePixels(const Tiles& tiles) : tiles_(tiles), images_(tiles.pixels.as<T>()) {
+        for (int i = 0; i < side * side; ++i)
+            offsets_[i] = (i / side * tiles.width + i % side) * tiles.dilation * images_.row_stride;
+    }
+
+    HWY_INLINE void move_to(int64_t image, int64_t top, int64_t left) {
+        const int64_t corner = ((image * tiles_.height + top) * tiles_.width + left) * images_.row_stride;
+        const int64_t reach = (side - 1) * tiles_.dilation;
+        if (has(top, left) && has(top + reach, left + reach)) {
+#pragma omp simd
+            for (int i = 0; i < side * side; ++i) pixels_[i] = images_.data + (corner + offsets_[i]);
+            return;
+        }
+        for (int i = 0; i < side; ++i) {
+            ORTRAIN_UNROLLED for (int j = 0; j < side; ++j) {
+                const bool inside = has(top + i * tiles_.dilation, left + j * tiles_.dilation);
+                pixels_[i * side + j] =
+                    inside ? images_.data + (corner + offsets_[i * side + j]) : outside_.data();
+            }
+        }
+    }
+
+    HWY_INLINE T* operator[](int i) const { return pixels_[i]; }
+
+private:
+    HWY_INLINE bool has(int64_t y, int64_t x) const {
+        return y >= 0 && y < tiles_.height && x >= 0 && x < tiles_.width;
+    }
+
+    HWY_ALIGN std::array<T, winograd::most_channels> outside_{};
+    std::array<T*, side * side> pixels_;
+    std::array<int64_t, side * side> offsets_;  ///< from the corner
+    const Tiles& tiles_;
+    MatrixOf<T> images_;
+};
+
+/// Visits (the tile's pixels, channels, place in the grid) for each vector of each tile.
 template <int side, class T, class Visit>
 HWY_INLINE void for_each_tile(const Tiles& tiles, int64_t first, const Grid& grid, const Visit& visit) {
-    HWY_ALIGN std::array<T, winograd::most_channels> outside{};
-    const MatrixOf<T> images = tiles.pixels.as<T>();
-    std::array<T*, side * side> pixels;
+    TilePixels<side, T> pixels(tiles);
     int64_t image = first / (tiles.down * tiles.across);
     int64_t down = first / tiles.across % tiles.down;
     int64_t across = first % tiles.across;
     for (int64_t row = 0; row < grid.rows; ++row) {
-        for (int i = 0; i < side; ++i) {
-            const int64_t y = tiles.top + down * winograd::tile_side + i;
-            const uint64_t width = y >= 0 && y < tiles.height ? tiles.width : 0;
-            ORTRAIN_UNROLLED for (int j = 0; j < side; ++j) {
-                const int64_t x = tiles.left + across * winograd::tile_side + j;
-                pixels[i * side + j] = static_cast<uint64_t>(x) < width
-                                           ? images.at((image * tiles.height + y) * tiles.width + x, 0)
-                                           : outside.data();
-            }
-        }
-        for (int64_t channel = 0; channel < grid.columns; channel += lanes)
-            visit(pixels, channel, grid.at(row, channel));
+        pixels.move_to(image, tiles.top + tiles.offset(down), tiles.left + tiles.offset(across));
+        int64_t c = 0;
+        for (; c + lanes <= grid.columns; c += lanes) visit(pixels, Range{c, c + lanes}, grid.at(row, c));
+        if (c < grid.columns) visit(pixels, Range{c, grid.columns}, grid.at(row, c));
         if (++across < tiles.across) continue;
         across = 0;
         if (++down < tiles.down) continue;
@@ -138,38 +167,75 @@ HWY_INLINE void for_each_tile(const Tiles& tiles, int64_t first, const Grid& gri
 template <int side, Line<6> (&transform)(const Line<side>&), class T>
 HWY_NOINLINE HWY_FLATTEN void transform_tiles(const Tiles tiles, int64_t first, const Grid grid) {
     for_each_tile<side, T>(
-        tiles, first, grid, [&](const auto& pixels, int64_t channel, float* place) HWY_ATTR {
-            both_ways<side, 6, transform>([&](int i) HWY_ATTR { return load(pixels[i] + channel); },
-                                          [&](int i, Floats x)
-                                              HWY_ATTR { store(x, place + i * grid.point_stride); });
+        tiles, first, grid, [&](const auto& pixels, Range channels, float* place) HWY_ATTR {
+            both_ways<side, 6, transform>(
+                [&](int i) HWY_ATTR { return load(pixels[i] + channels.begin, channels.size()); },
+                [&](int i, Floats x) HWY_ATTR { store(x, place + i * grid.point_stride); });
         });
 }
 
 template <class T>
 HWY_NOINLINE HWY_FLATTEN void restore_tiles(const Grid grid, const Tiles outputs, int64_t first, bool adds) {
     for_each_tile<4, T>(
-        outputs, first, grid, [&](const auto& pixels, int64_t channel, const float* place) HWY_ATTR {
+        outputs, first, grid, [&](const auto& pixels, Range channels, const float* place) HWY_ATTR {
             both_ways<6, 4, to_outputs>([&](int i) HWY_ATTR { return load(place + i * grid.point_stride); },
                                         [&](int i, Floats y) HWY_ATTR {
-                                            T* to = pixels[i] + channel;
-                                            store(adds ? hn::Add(load(to), y) : y, to);
+                                            T* to = pixels[i] + channels.begin;
+                                            store(adds ? hn::Add(load(to, channels.size()), y) : y, to,
+                                                  channels.size());
                                         });
         });
 }
 
-/// Where a window fills a vector, most of its taps move in one transposition, at a tenth of a gather's cost.
-constexpr int transposed_taps = lanes <= 9 ? lanes : 0;
+constexpr int window_taps = 9;
 
-/// Visits (the windows' corner, the offset of each lane's, place in the grid) for each vector of windows.
+/// A vector of windows, with a vector for each tap.
+using Windows = std::array<float, window_taps * lanes>;
+
+/// The first `count` windows, with a row for each.
+Matrix by_lane(Windows& windows, int64_t count) { return {windows.data(), count, window_taps, 1, lanes}; }
+
+/// A whole vector of them moves by transposition, at a tenth of a gather's cost.
+HWY_INLINE void read_windows(const Matrix& weights, Windows& windows) {
+    if (weights.rows < lanes) {
+        windows = {};
+        return copy(weights, by_lane(windows, weights.rows));
+    }
+    const float* from = weights.data;
+    const int64_t stride = weights.row_stride;
+    for (int tap = 0; tap < window_taps - 1; tap += 4) {
+        const Line<4> taps = transposed_fours(from + tap, stride);
+        ORTRAIN_UNROLLED for (int i = 0; i < 4; ++i) store(taps[i], &windows[(tap + i) * lanes]);
+    }
+    store(transposed_fours(from + window_taps - 4, stride).back(), &windows[(window_taps - 1) * lanes]);
+}
+
+HWY_INLINE void write_windows(Windows& windows, const Matrix& weights) {
+    if (weights.rows < lanes) return copy(by_lane(windows, weights.rows), weights);
+    float* to = weights.data;
+    const int64_t stride = weights.row_stride;
+    for (int tap = 0; tap < window_taps - 1; tap += 4) {
+        Line<4> taps;
+        ORTRAIN_UNROLLED for (int i = 0; i < 4; ++i) taps[i] = load(&windows[(tap + i) * lanes]);
+        taps = transposed_blocks(taps);
+        ORTRAIN_UNROLLED for (int i = 0; i < 4; ++i)
+            store_fours(taps[i], floats, to + i * stride + tap, stride);
+    }
+    ORTRAIN_UNROLLED for (int i = 0; i < lanes; ++i) to[i * stride + window_taps - 1] =
+        windows[(window_taps - 1) * lanes + i];
+}
+
+/// Visits (a row for each window, place in the grid) for each vector of windows.
 template <class Visit>
 HWY_INLINE void for_each_filter(const Filters& filters, const Grid& grid, const Visit& visit) {
-    const auto offsets = hn::Mul(hn::Iota(ints, 0), hn::Set(ints, filters.corners.column_stride));
     const auto visit_at = [&](int64_t row, int64_t column) HWY_ATTR {
-        visit(filters.corners.at(row, column), offsets, grid.at(row, column));
+        const int64_t count = std::min(lanes, grid.columns - column);
+        visit(Matrix{filters.corners.at(row, column), count, window_taps, filters.corners.column_stride},
+              grid.at(row, column));
     };
     // In the order of the weights' memory.
     const bool by_rows = filters.corners.column_stride < filters.corners.row_stride;
-    const int64_t vectors = grid.columns / lanes;
+    const int64_t vectors = divide_up(grid.columns, lanes);
     for (int64_t i = 0; i < (by_rows ? grid.rows : vectors); ++i) {
         for (int64_t j = 0; j < (by_rows ? vectors : grid.rows); ++j)
             visit_at(by_rows ? i : j, (by_rows ? j : i) * lanes);
@@ -194,28 +260,21 @@ void grid_to_outputs(const Grid& grid, const Tiles& outputs, int64_t first, bool
 }
 
 HWY_FLATTEN void filters_to_grid(const Filters filters, const Grid grid) {
-    for_each_filter(filters, grid, [&](const float* corner, auto offsets, float* place) HWY_ATTR {
-        const float* lowest = corner + (filters.tap_step < 0 ? -8 : 0);
-        HWY_ALIGN std::array<float, 9 * lanes> taps;
-        if constexpr (transposed_taps > 0)
-            transpose_square(lowest, filters.corners.column_stride, taps.data(), lanes);
-        for (int i = transposed_taps; i < 9; ++i)
-            store(hn::GatherIndex(floats, lowest + i, offsets), &taps[i * lanes]);
+    for_each_filter(filters, grid, [&](const Matrix& weights, float* place) HWY_ATTR {
+        HWY_ALIGN Windows taps;
+        read_windows(weights, taps);
         both_ways<3, 6, from_filters>(
-            [&](int i) HWY_ATTR { return load(&taps[(corner - lowest + i * filters.tap_step) * lanes]); },
+            [&](int i) HWY_ATTR { return load(&taps[(filters.flipped ? window_taps - 1 - i : i) * lanes]); },
             [&](int i, Floats x) HWY_ATTR { store(x, place + i * grid.point_stride); });
     });
 }
 
 HWY_FLATTEN void grid_to_filters(const Grid grid, const Filters filters) {
-    for_each_filter(filters, grid, [&](float* corner, auto offsets, const float* place) HWY_ATTR {
-        HWY_ALIGN std::array<float, 9 * lanes> taps;
+    for_each_filter(filters, grid, [&](const Matrix& weights, const float* place) HWY_ATTR {
+        HWY_ALIGN Windows taps;
         both_ways<6, 3, to_filters>([&](int i) HWY_ATTR { return load(place + i * grid.point_stride); },
                                     [&](int i, Floats x) HWY_ATTR { store(x, &taps[i * lanes]); });
-        if constexpr (transposed_taps > 0)
-            transpose_square(taps.data(), lanes, corner, filters.corners.column_stride);
-        for (int i = transposed_taps; i < 9; ++i)
-            hn::ScatterIndex(load(&taps[i * lanes]), floats, corner + i, offsets);
+        write_windows(taps, weights);
     });
 }
 

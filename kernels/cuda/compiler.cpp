@@ -1,7 +1,6 @@
 #include "kernels/cuda/compiler.h"
 
 #include <fmt/ranges.h>
-#include <nvrtc.h>
 #include <xxhash.h>
 
 #include <algorithm>
@@ -9,6 +8,7 @@
 
 #include "base/files.h"
 #include "kernels/cuda/embedded.h"
+#include "kernels/cuda/libraries/nvrtc.h"
 #include "kernels/cuda/status.h"
 
 namespace ortrain::cuda {
@@ -122,6 +122,11 @@ std::string Compiler::run_nvrtc(const std::string& source) const {
         CHECKED(nvrtcGetProgramLog, program, log.data());
         if (status == NVRTC_ERROR_COMPILATION)
             bug(fmt::format("NVRTC refused a kernel: {}\n{}", log.c_str(), source));
+        if (status == NVRTC_ERROR_BUILTIN_OPERATION_FAILURE) {
+            throw unsupported(
+                "NVRTC cannot load the libnvrtc-builtins that belongs beside {}; install {} again",
+                nvidia::nvrtc.file, nvidia::nvrtc.name);
+        }
         throw failure("nvrtcCompileProgram", fmt::format("{} {}", nvrtcGetErrorString(status), log.c_str()));
     }
     makes_ptx_ ? CHECKED(nvrtcGetPTXSize, program, &size) : CHECKED(nvrtcGetCUBINSize, program, &size);

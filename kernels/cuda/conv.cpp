@@ -1,8 +1,6 @@
-#include <cudnn.h>
-
 #include <algorithm>
-#include <limits>
 
+#include "kernels/cuda/dnn_call.h"
 #include "kernels/cuda/kernels.h"
 
 // Convolutions of floats go to cuDNN, channels-last. It wants one type throughout, weights that are
@@ -12,44 +10,7 @@ namespace {
 
 using enum kernel::Conv::Pass;
 
-constexpr int64_t least_library_bytes = int64_t{4} << 20;
-constexpr int64_t most_library_bytes = int64_t{256} << 20;
 constexpr int spatial_axes = 2;  // the first of them
-
-void check(cudnnStatus_t status, std::string_view call) {
-    if (status != CUDNN_STATUS_SUCCESS) throw failure(call, cudnnGetErrorString(status));
-}
-
-/// False for a problem that is sound, and that the algorithm or the GPU does not take.
-bool is_supported(cudnnStatus_t status, std::string_view call) {
-    if (CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_NOT_SUPPORTED) return false;
-    check(status, call);
-    return true;
-}
-
-#define SUPPORTED(function, ...) is_supported(function(__VA_ARGS__), #function)
-
-struct Dnn {
-    explicit Dnn(const Device& device) {
-        CHECKED(cudnnCreate, handle.slot());
-        CHECKED(cudnnSetStream, handle, device.stream());
-    }
-
-    Owned<cudnnHandle_t, cudnnDestroy> handle;
-};
-
-cudnnDataType_t library_type(DType dtype) {
-    static constexpr std::array types{CUDNN_DATA_FLOAT, CUDNN_DATA_DOUBLE, CUDNN_DATA_HALF,
-                                      CUDNN_DATA_BFLOAT16};
-    return types.at(static_cast<size_t>(dtype));
-}
-
-/// The library has no convolutions along one axis, so those get a height, before the axis at `place`.
-std::vector<int> library_axes(const Extents& values, size_t place, int of_height) {
-    std::vector<int> axes(values.begin(), values.end());
-    if (axes.size() == place + 1) axes.insert(axes.begin() + place, of_height);
-    return axes;
-}
 
 /// The three operands, of which the pass says which is the result.
 struct Problem {
@@ -57,114 +18,6 @@ struct Problem {
     View x;
     View weights;
     View y;
-};
-
-/// A call of the library. Its algorithms are those that multiply and add in a fixed order, with no transform.
-class Convolution {
-public:
-    Convolution(Device& device, Problem problem, View workspace)
-        : device_(device), problem_(std::move(problem)), workspace_(std::move(workspace)) {}
-
-    /// False if the library cannot do it within the workspace.
-    bool run(const Addresses& at) {
-        if (!convolution_.get()) describe();
-        switch (problem_.conv.pass) {
-            case Forward:
-                return forward(at, CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM) ||
-                       forward(at, CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM);
-            case InputGradient: return input_gradient(at, CUDNN_CONVOLUTION_BWD_DATA_ALGO_1);
-            case WeightGradient: return weight_gradient(at, CUDNN_CONVOLUTION_BWD_FILTER_ALGO_1);
-        }
-        return false;
-    }
-
-private:
-    using Image = Owned<cudnnTensorDescriptor_t, cudnnDestroyTensorDescriptor>;
-
-    cudnnHandle_t handle() const { return device_.shared<Dnn>().handle; }
-
-    const void* scalar(bool is_one) const {
-        static constexpr std::array floats{0.0F, 1.0F};
-        static constexpr std::array doubles{0.0, 1.0};
-        return problem_.x.dtype == DType::F64 ? static_cast<const void*>(&doubles[is_one]) : &floats[is_one];
-    }
-
-    static Image image_of(const View& view) {
-        const std::vector<int> shape = library_axes(view.shape, spatial_axes, 1);
-        const int rank = static_cast<int>(shape.size());
-        const Extents strides =
-            dense_view(0, view.dtype, {shape.begin(), shape.end()}, channels_last_order(rank)).strides;
-        Image image;
-        CHECKED(cudnnCreateTensorDescriptor, image.slot());
-        CHECKED(cudnnSetTensorNdDescriptor, image, library_type(view.dtype), rank, shape.data(),
-                std::vector<int>(strides.begin(), strides.end()).data());
-        return image;
-    }
-
-    void describe() {
-        const DType dtype = problem_.x.dtype;
-        x_ = image_of(problem_.x);
-        y_ = image_of(problem_.y);
-        const std::vector<int> shape = library_axes(problem_.weights.shape, spatial_axes, 1);
-        CHECKED(cudnnCreateFilterDescriptor, weights_.slot());
-        CHECKED(cudnnSetFilterNdDescriptor, weights_, library_type(dtype), CUDNN_TENSOR_NHWC,
-                std::ssize(shape), shape.data());
-
-        const Window& window = problem_.conv.window;
-        const std::vector<int> pads = library_axes(window.pads_before, 0, 0);
-        CHECKED(cudnnCreateConvolutionDescriptor, convolution_.slot());
-        CHECKED(cudnnSetConvolutionNdDescriptor, convolution_, std::ssize(pads), pads.data(),
-                library_axes(window.strides, 0, 1).data(), library_axes(window.dilations, 0, 1).data(),
-                CUDNN_CROSS_CORRELATION, library_type(wide(dtype)));
-        CHECKED(cudnnSetConvolutionGroupCount, convolution_, static_cast<int>(problem_.conv.groups));
-        // The library's default for float32 is TF32.
-        const bool is_exact = dtype == DType::F32 && !device_.options().tf32;
-        CHECKED(cudnnSetConvolutionMathType, convolution_,
-                is_half(dtype) ? CUDNN_TENSOR_OP_MATH
-                : is_exact     ? CUDNN_FMA_MATH
-                               : CUDNN_DEFAULT_MATH);
-    }
-
-    bool fits(size_t bytes) const { return bytes <= static_cast<size_t>(workspace_.size()); }
-
-    bool forward(const Addresses& at, cudnnConvolutionFwdAlgo_t algorithm) const {
-        size_t bytes = 0;
-        return SUPPORTED(cudnnGetConvolutionForwardWorkspaceSize, handle(), x_, weights_, convolution_, y_,
-                         algorithm, &bytes) &&
-               fits(bytes) &&
-               SUPPORTED(cudnnConvolutionForward, handle(), scalar(true), x_, at.of(problem_.x), weights_,
-                         at.of(problem_.weights), convolution_, algorithm, at.of(workspace_), bytes,
-                         scalar(false), y_, at.of(problem_.y));
-    }
-
-    bool input_gradient(const Addresses& at, cudnnConvolutionBwdDataAlgo_t algorithm) const {
-        size_t bytes = 0;
-        return SUPPORTED(cudnnGetConvolutionBackwardDataWorkspaceSize, handle(), weights_, y_, convolution_,
-                         x_, algorithm, &bytes) &&
-               fits(bytes) &&
-               SUPPORTED(cudnnConvolutionBackwardData, handle(), scalar(true), weights_,
-                         at.of(problem_.weights), y_, at.of(problem_.y), convolution_, algorithm,
-                         at.of(workspace_), bytes, scalar(false), x_, at.of(problem_.x));
-    }
-
-    bool weight_gradient(const Addresses& at, cudnnConvolutionBwdFilterAlgo_t algorithm) const {
-        size_t bytes = 0;
-        return SUPPORTED(cudnnGetConvolutionBackwardFilterWorkspaceSize, handle(), x_, y_, convolution_,
-                         weights_, algorithm, &bytes) &&
-               fits(bytes) &&
-               SUPPORTED(cudnnConvolutionBackwardFilter, handle(), scalar(true), x_, at.of(problem_.x), y_,
-                         at.of(problem_.y), convolution_, algorithm, at.of(workspace_), bytes, scalar(false),
-                         weights_, at.of(problem_.weights));
-    }
-
-    Device& device_;
-    Problem problem_;
-    View workspace_;
-
-    Image x_;
-    Image y_;
-    Owned<cudnnFilterDescriptor_t, cudnnDestroyFilterDescriptor> weights_;
-    Owned<cudnnConvolutionDescriptor_t, cudnnDestroyConvolutionDescriptor> convolution_;
 };
 
 Problem problem_of(const Recipe& recipe, const kernel::Conv& conv) {
@@ -183,7 +36,10 @@ Extents move_padding(Window& window, const View& x, const View& y, Extents& befo
     for (int i = 0; i < window.rank(); ++i) {
         const int axis = spatial_axes + i;
         const int64_t room = x.shape[axis] + 2 * window.pads_before[i] - window.span(i);
-        if (room >= 0 && room / window.strides[i] + 1 == y.shape[axis]) continue;
+        if (room >= 0 && room / window.strides[i] + 1 == y.shape[axis]) {
+            window.pads_after[i] = window.pads_before[i];
+            continue;
+        }
         const int64_t common = std::min(window.pads_before[i], window.pads_after[i]);
         before[axis] = window.pads_before[i] - common;
         shape[axis] += before[axis] + window.pads_after[i] - common;
@@ -214,56 +70,84 @@ Fitted fit(Recipe& recipe, const View& view, DType dtype, const Extents& shape, 
     return {whole, inside};
 }
 
-bool suits_library(const Problem& problem) {
-    const auto is_small = [](const View& view) {
-        return view.size() < std::numeric_limits<int32_t>::max() / 2;
+/// The library has no convolutions along one axis, so those get a height. It tells a layout by all the
+/// strides, even those of axes with one element.
+void add_operation(DnnGraph& graph, Problem problem) {
+    Window& window = problem.conv.window;
+    const bool lacks_height = window.rank() == 1;
+    if (lacks_height) {
+        window = {{1, window.size[0]},
+                  {1, window.strides[0]},
+                  {1, window.dilations[0]},
+                  {0, window.pads_before[0]},
+                  {0, window.pads_after[0]}};
+    }
+    const auto tensor = [&](View view) {
+        if (lacks_height) view.shape.insert(view.shape.begin() + spatial_axes, 1);
+        view.strides = dense_view(0, view.dtype, view.shape, channels_last_order(view.rank())).strides;
+        return graph.stored(view);
     };
-    const auto is_padding = [](int64_t pad) { return pad >= 0; };
-    return is_float(problem.x.dtype) && is_small(problem.x) && is_small(problem.weights) &&
-           is_small(problem.y) && std::ranges::all_of(problem.conv.window.pads_before, is_padding) &&
-           std::ranges::all_of(problem.conv.window.pads_after, is_padding);
+    const DnnGraph::Tensor x = tensor(problem.x);
+    const DnnGraph::Tensor weights = tensor(problem.weights);
+    graph.convolve(problem.conv, x, weights, tensor(problem.y));
 }
 
-}  // namespace
+/// The plan is made before any GPU is asked. This is enough for the fastest engines to copy both images with
+/// their channels padded, and to split the sums of the weights' gradient: for a depthwise one, within each
+/// image.
+int64_t workspace_bytes(const Problem& problem) {
+    constexpr int64_t least = int64_t{16} << 20;
+    const bool is_depthwise = problem.conv.pass == WeightGradient && problem.weights.shape[1] == 1;
+    const int64_t splits = 32 + (is_depthwise ? 8 * problem.x.shape[0] : 0);
+    const auto padded_bytes = [](const View& view) {
+        return view.size() / view.shape[1] * align_up(view.shape[1], 8) * size_of(view.dtype);
+    };
+    return least + padded_bytes(problem.x) + padded_bytes(problem.y) +
+           splits * problem.weights.size() * size_of(wide(problem.x.dtype));
+}
 
-void plan(Recipe& recipe, const kernel::Conv& conv) {
-    Device& device = recipe.device();
-    Problem problem = problem_of(recipe, conv);
-    const std::string slow = fmt::format(
-        "{}: cuDNN has no deterministic kernel for this convolution within its workspace, so a far slower "
-        "one runs it; a smaller batch size may help",
-        recipe.origin());
-    if (!suits_library(problem)) {
-        if (is_float(problem.x.dtype)) device.warn(slow);
-        return recipe.add(step_of(device, plain_convolution(recipe, conv)));
-    }
-
-    const DType dtype = product_type(recipe.inputs()[0].dtype, recipe.inputs()[1].dtype);
+/// Adds the copies round the call, and the call.
+std::shared_ptr<DnnCall> add_library_call(Recipe& recipe, Problem problem, DType dtype) {
     const Extents none(problem.x.rank(), 0);
     Extents before = none;
     const Extents padded = move_padding(problem.conv.window, problem.x, problem.y, before);
     const Fitted x = fit(recipe, problem.x, dtype, padded, before);
     const Fitted weights = fit(recipe, problem.weights, dtype, problem.weights.shape, none);
     const Fitted y = fit(recipe, problem.y, dtype, problem.y.shape, none);
-    const View result = (conv.pass == Forward ? y : conv.pass == InputGradient ? x : weights).inside;
+    const kernel::Conv::Pass pass = problem.conv.pass;
     problem = {problem.conv, x.whole, weights.whole, y.whole};
 
-    // Enough to pad the channels of both images, and to split the sums of the weights' gradient.
-    const int64_t wanted =
-        (3 * (x.whole.size() + y.whole.size()) + 32 * weights.whole.size()) * size_of(wide(dtype));
-    const View workspace =
-        recipe.temporary(DType::U8, {std::clamp(wanted, least_library_bytes, most_library_bytes)});
-    const auto convolution = std::make_shared<Convolution>(device, problem, workspace);
-    const Step deliver =
-        result.buffer == recipe.outputs()[0].buffer ? Step() : copy_step(device, result, recipe.outputs()[0]);
-    recipe.add([=, &device, plain = plain_convolution(recipe, conv),
-                fallback = Step()](const Addresses& at) mutable {
-        if (!fallback && !convolution->run(at)) {
-            device.warn(slow);
-            fallback = step_of(device, plain);
-        }
-        if (fallback) return fallback(at);
-        if (deliver) deliver(at);
+    auto call = std::make_shared<DnnCall>(
+        recipe.device(), [problem](DnnGraph& graph) { add_operation(graph, problem); },
+        recipe.temporary(DType::U8, {workspace_bytes(problem)}));
+    recipe.add([call](const Addresses& at) { call->run(at); });
+    const View result = (pass == Forward ? y : pass == InputGradient ? x : weights).inside;
+    if (result.buffer != recipe.outputs()[0].buffer) add_copy(recipe, result, recipe.outputs()[0]);
+    return call;
+}
+
+bool crops(const Window& window) {
+    return std::min(std::ranges::min(window.pads_before), std::ranges::min(window.pads_after)) < 0;
+}
+
+}  // namespace
+
+void plan(Recipe& recipe, const kernel::Conv& conv) {
+    Device& device = recipe.device();
+    const Step plain = lazy_step_of(device, plain_convolution(recipe, conv));
+    const DType dtype = gemm_type(recipe.inputs()[0].dtype, recipe.inputs()[1].dtype);
+    if (!is_float(dtype)) return recipe.add(plain);
+
+    std::shared_ptr<DnnCall> call;
+    const Step library = recipe.apart([&] {
+        if (!crops(conv.window)) call = add_library_call(recipe, problem_of(recipe, conv), dtype);
+    });
+    recipe.add([=, &device, origin = recipe.origin()](const Addresses& at) {
+        if (call && call->has_engine()) return library(at);
+        Fallback fallback =
+            refusal(device, origin + ": cuDNN has no deterministic kernel for such convolutions", dtype);
+        fallback.is_unexpected &= call && dtype != DType::F64;
+        device.fall_back(fallback, [&] { plain(at); });
     });
 }
 

@@ -1,7 +1,12 @@
 #include "kernels/cuda/cuda.h"
 
+#include <bit>
+
+#include "base/machine.h"
 #include "base/plugin.h"
+#include "kernels/cuda/cards.h"
 #include "kernels/cuda/kernels.h"
+#include "kernels/cuda/staging.h"
 #include "kernels/nccl/nccl_plugin.h"
 
 namespace ortrain::cuda {
@@ -45,15 +50,16 @@ private:
     Owned<cudaGraphExec_t, cudaGraphExecDestroy> graph_;
 };
 
-class CudaProvider final : public Provider {
+class CudaProvider : public DeviceProvider {
 public:
     explicit CudaProvider(const ProviderOptions& options) : device_(std::make_shared<Device>(options)) {}
 
     std::string_view name() const override { return "cuda"; }
+    bool is_gpu() const override { return true; }
     int64_t minimum_alignment() const override { return Recipe::alignment; }
-    int64_t overhead_bytes() const override { return library_bytes + 2 * Transfers::buffer_bytes; }
+    int64_t overhead_bytes() const override { return library_bytes; }
 
-    /// Far beyond its cache: each piece of a product reads the weights again, and adds to their gradient.
+    /// Far beyond its cache: each piece of a matmul reads the weights again, and adds to their gradient.
     int64_t piece_bytes() const override { return int64_t{256} << 20; }
 
     std::unique_ptr<PreparedKernel> prepare(const Kernel& kernel) override {
@@ -85,6 +91,15 @@ public:
                 [device = device_, whole](std::byte* /*aligned*/) { device->release(whole); }};
     }
 
+    std::unique_ptr<StagingBuffer> make_staging_buffer(int64_t bytes) override {
+        return make_staging(device_, allocate(bytes, malloc_alignment), bytes);
+    }
+
+    int host_threads() const override {
+        const int given = device_->options().threads;
+        return given > 0 ? given : usable_cores();
+    }
+
     void upload(std::span<const std::byte> from_host, std::byte* to) override {
         const Device::Lock lock = device_->enter();
         device_->transfers().upload(from_host, to);
@@ -111,6 +126,10 @@ public:
 
     std::vector<std::string> take_warnings() override { return device_->take_warnings(); }
 
+    std::vector<DeviceLaunch> record(const std::function<void()>& work) override {
+        return device_->record(work);
+    }
+
     std::unique_ptr<Collectives> collectives(World& world) override {
         const Device::Lock lock = device_->enter();
         return load_plugin<MakeNcclCollectives>("nccl")(world, {device_, device_->stream()});
@@ -133,7 +152,25 @@ private:
     std::shared_ptr<Device> device_;
 };
 
+/// For ProviderOptions::card. Its memory is addresses and no more.
+class DryProvider final : public CudaProvider {
+public:
+    explicit DryProvider(const ProviderOptions& options) : CudaProvider(options) { card_named(options.card); }
+
+    std::optional<int64_t> free_bytes() override { return std::nullopt; }
+
+    std::shared_ptr<std::byte> allocate(int64_t /*bytes*/, int64_t /*alignment*/) override {
+        return {std::shared_ptr<void>(), std::bit_cast<std::byte*>(uint64_t{1} << 46)};
+    }
+
+    void upload(std::span<const std::byte> /*from_host*/, std::byte* /*to*/) override {}
+    void start_download(const std::byte* /*from*/, std::span<std::byte> /*to_host*/) override {}
+    void wait() override {}
+    std::function<void()> replayable(std::function<void()> launches) override { return launches; }
+};
+
 std::unique_ptr<Provider> make_provider(const ProviderOptions& options) {
+    if (!options.card.empty()) return std::make_unique<DryProvider>(options);
     return std::make_unique<CudaProvider>(options);
 }
 

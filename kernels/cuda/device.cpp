@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/machine.h"
+#include "kernels/cuda/cards.h"
 #include "kernels/cuda/embedded.h"
 
 namespace ortrain::cuda {
@@ -98,8 +99,34 @@ std::vector<std::string> Device::take_warnings() {
     return {taken.begin(), taken.end()};
 }
 
+bool Device::announce(const DeviceLaunch& launch) {
+    if (recorded_) recorded_->push_back(launch);
+    return !is_dry();
+}
+
+std::vector<DeviceLaunch> Device::record(const std::function<void()>& work) {
+    const Lock lock(mutex_);
+    recorded_.emplace();
+    work();
+    return *std::exchange(recorded_, std::nullopt);
+}
+
+void Device::fall_back(const Fallback& fallback, const std::function<void()>& work) {
+    warn(fallback.reason);
+    const size_t first = recorded_ ? recorded_->size() : 0;
+    work();
+    if (!recorded_) return;
+    for (DeviceLaunch& launch : std::span(*recorded_).subspan(first))
+        std::tie(launch.fallback, launch.is_unexpected) = std::tie(fallback.reason, fallback.is_unexpected);
+}
+
+int Device::architecture() const {
+    return is_dry() ? card_named(options_.card).architecture : architecture_of(options_.device);
+}
+
 Device::Lock Device::enter() {
     Lock lock(mutex_);
+    if (is_dry()) return lock;
     if (!opened_) require_device(options_.device);
     CHECKED(cudaSetDevice, options_.device);
     if (!opened_) opened_.emplace(architecture_of(options_.device));

@@ -21,6 +21,12 @@ struct Function {
     cudaKernel_t kernel = nullptr;
 };
 
+/// Why a slower way takes the place of the usual one.
+struct Fallback {
+    std::string reason;
+    bool is_unexpected = false;
+};
+
 /// One GPU with all that its provider and kernels share. It is opened by the first enter().
 class Device {
 public:
@@ -29,6 +35,9 @@ public:
     explicit Device(ProviderOptions options) : options_(std::move(options)) {}
 
     const ProviderOptions& options() const { return options_; }
+
+    /// Whether it only stands for ProviderOptions::card, and launches nothing.
+    bool is_dry() const { return !options_.card.empty(); }
 
     // ---- These need no GPU ----
 
@@ -40,6 +49,13 @@ public:
 
     void warn(std::string sentence);
     std::vector<std::string> take_warnings();
+
+    /// Each launch is announced here first. False if it is not to be made.
+    [[nodiscard]] bool announce(const DeviceLaunch& launch);
+    std::vector<DeviceLaunch> record(const std::function<void()>& work);
+
+    /// Warns, and does the work, whose launches are recorded with that reason.
+    void fall_back(const Fallback& fallback, const std::function<void()>& work);
 
     /// Makes the GPU the calling thread's, and keeps other threads out. One that is absent is an Error.
     [[nodiscard]] Lock enter();
@@ -53,12 +69,15 @@ public:
     Transfers& transfers() { return opened_->transfers; }
     BadIndex* bad_index() const { return static_cast<BadIndex*>(opened_->bad_index.get()); }
 
+    /// 90 stands for sm_90.
+    int architecture() const;
+
     cudaKernel_t kernel_of(const Function& function);
 
     /// A library's handle, or whatever else is made from the Device once and on first use.
     template <class Shared>
     Shared& shared() {
-        std::shared_ptr<void>& held = opened_->shared[typeid(Shared).name()];
+        std::shared_ptr<void>& held = (opened_ ? opened_->shared : shared_when_dry_)[typeid(Shared).name()];
         if (!held) held = std::make_shared<Shared>(*this);
         return *static_cast<Shared*>(held.get());
     }
@@ -96,6 +115,8 @@ private:
         functions_;  ///< by source and name
     std::set<std::string> origins_;
     std::set<std::string> warnings_;
+    std::optional<std::vector<DeviceLaunch>> recorded_;
+    std::map<std::string_view, std::shared_ptr<void>> shared_when_dry_;
     std::optional<Opened> opened_;
 };
 

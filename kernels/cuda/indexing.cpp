@@ -12,6 +12,10 @@ namespace {
 
 constexpr int inner_axis = 2;
 
+/// As in device/indexing.cuh, and the fewest updates for which that is worth a launch.
+constexpr int64_t run_length = 64;
+constexpr int64_t worth_runs = 1024;
+
 std::string lines(std::string_view pointer, const View& view, std::string_view qualifier = "") {
     return fmt::format("Lines<{}{}>{{{}, {}, {}}}", qualifier, type_name(view.dtype), pointer,
                        fmt::join(view.shape, ", "), fmt::join(view.strides, ", "));
@@ -74,12 +78,25 @@ void plan(Recipe& recipe, const kernel::Scatter& scatter) {
     add_copy(recipe, recipe.inputs()[0], y);
     const View keys = sorted_keys(recipe, recipe.inputs()[1], y.shape[1]);
     const int64_t width = common_width({updates, y}, inner_axis);
-    add(recipe, {"scatter",
-                 {reading("updates", updates), reading("keys", keys), writing("y", y)},
-                 grid_for(updates.size() / width),
-                 "indexing.cuh",
-                 fmt::format("scatter_lines<{}, {}>({}, keys, {}, {});", combine_name(scatter.combine), width,
-                             input_lines("updates", updates), keys.size(), lines("y", y))});
+    const std::string arguments = fmt::format("<{}, {}>({}, keys, {}", combine_name(scatter.combine), width,
+                                              input_lines("updates", updates), keys.size());
+    const int64_t run_count = updates.shape[1] < worth_runs ? 0 : updates.shape[1] / run_length;
+    const Extents room{y.shape[0], std::max<int64_t>(run_count, 1), y.shape[inner_axis]};
+    const View runs = sliced(recipe.temporary(wide(y.dtype), room), 1, 0, run_count);
+    if (run_count > 0) {
+        add(recipe, {"scatter_runs",
+                     {reading("updates", updates), reading("keys", keys), writing("runs", runs)},
+                     grid_for(runs.size() / width),
+                     "indexing.cuh",
+                     fmt::format("static_assert(run_length == {});\ncombine_runs{}, {});", run_length,
+                                 arguments, lines("runs", runs))});
+    }
+    add(recipe,
+        {"scatter",
+         {reading("updates", updates), reading("keys", keys), reading("runs", runs), writing("y", y)},
+         grid_for(updates.size() / width),
+         "indexing.cuh",
+         fmt::format("scatter_lines{}, {}, {});", arguments, input_lines("runs", runs), lines("y", y))});
     recipe.allow_in_place(0, 0);
 }
 

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "kernels/cuda/code_writer.h"
 #include "kernels/cuda/kernels.h"
 #include "kernels/cuda/map_code.h"
 #include "kernels/cuda/map_tiling.h"
@@ -10,7 +11,7 @@ namespace {
 
 /// Writes the kernel. A thread loads an item of every input before it stores that of any output, so outputs
 /// may lie over inputs.
-class MapWriter {
+class MapWriter : CodeWriter {
 public:
     /// The totals of split `s` go `s * split_stride` elements further on.
     MapWriter(const kernel::Map& map, const MapTiling& tiling, int64_t split_stride)
@@ -30,13 +31,13 @@ public:
         close();
         for_each_total([&](size_t i, std::string_view combine) { write_total(i, combine); });
 
-        std::vector<Argument> arguments;
-        for (size_t i = 0; i < inputs_; ++i) arguments.push_back(reading(fmt::format("in{}", i), input(i)));
-        for (size_t i = 0; i < map_.results.size(); ++i)
-            arguments.push_back(writing(fmt::format("out{}", i), output(i)));
         const Grid grid{divide_up(tiling_.kept_items, tiling_.places), tiling_.places * tiling_.lanes,
                         tiling_.splits};
-        return {"map", std::move(arguments), grid, "map.cuh", code_};
+        Launch launch = map_launch(map_, tiling_.views, grid, code());
+        for (size_t i = 0; i < map_.results.size(); ++i) {
+            if (is_total(i)) launch.about.bytes += (tiling_.splits - 1) * bytes_of(output(i));
+        }
+        return launch;
     }
 
 private:
@@ -50,22 +51,10 @@ private:
         }
     }
 
-    /// 32 bits where they do, since a GPU computes no more at once.
-    std::string_view index_type() const {
-        int64_t reach = std::max(tiling_.views[0].size(), tiling_.splits * split_stride_);
-        for (const View& view : tiling_.views) {
-            int64_t span = 0;
-            for (int axis = 0; axis < view.rank(); ++axis)
-                span += view.shape[axis] * std::abs(view.strides[axis]);
-            reach = std::max(reach, span);
-        }
-        return reach < int64_t{1} << 30 ? "i32" : "i64";
-    }
-
     int64_t lane_spacing() const { return tiling_.reduces_rows() ? 1 : tiling_.places; }
 
     void write_place() {
-        line("using Index = {};", index_type());
+        line("using Index = {};", index_type(tiling_.views, tiling_.splits * split_stride_));
         line("const Index kept = Index(blockIdx.x) * {0} + Index(threadIdx.x / {1} % {0});", tiling_.places,
              tiling_.reduces_rows() ? tiling_.lanes : 1);
         if (tiling_.reduced_items > 1)
@@ -130,7 +119,7 @@ private:
         std::vector<std::string> elements;
         for (size_t i = 0; i < inputs_; ++i) {
             const std::string element = fmt::format("x{}{}", i, is_scalar(input(i)) ? "" : ".at[v]");
-            elements.push_back(is_half(input(i).dtype) ? fmt::format("widen({})", element) : element);
+            elements.push_back(is_fp16_or_bf16(input(i).dtype) ? fmt::format("widen({})", element) : element);
         }
         for (size_t i = 0; i < map_.results.size(); ++i) {
             if (!is_total(i)) line("Pack<{}, {}> y{};", type_name(output(i).dtype), tiling_.width, i);
@@ -142,7 +131,7 @@ private:
             const auto [value, combine] = map_.results[i];
             if (is_total(i)) {
                 line("total{0}.at[v] = {1}::join(total{0}.at[v], t{2});", i, combine_name(combine), value);
-            } else if (is_half(output(i).dtype)) {
+            } else if (is_fp16_or_bf16(output(i).dtype)) {
                 line("y{}.at[v] = cast<{}>(t{});", i, type_name(output(i).dtype), value);
             } else {
                 line("y{}.at[v] = t{};", i, value);
@@ -161,7 +150,7 @@ private:
         if (tiling_.reduces_rows()) total = fmt::format("fold<{}>({})", combine, total);
         if (tiling_.lanes > 1)
             total = fmt::format("join_lanes<{}, {}, {}>({})", combine, tiling_.lanes, lane_spacing(), total);
-        if (is_half(output(i).dtype))
+        if (is_fp16_or_bf16(output(i).dtype))
             total = fmt::format("cast_each<{}>({})", type_name(output(i).dtype), total);
         line("const auto whole{} = {};", i, total);
 
@@ -172,28 +161,10 @@ private:
              tiling_.reduces_rows() ? "" : stride_argument(output(i)));
     }
 
-    template <class... Args>
-    void line(fmt::format_string<Args...> format, Args&&... args) {
-        code_ += std::string(4 * depth_, ' ') + fmt::format(format, std::forward<Args>(args)...) + '\n';
-    }
-
-    template <class... Args>
-    void open(fmt::format_string<Args...> format, Args&&... args) {
-        line("{} {{", fmt::format(format, std::forward<Args>(args)...));
-        ++depth_;
-    }
-
-    void close() {
-        --depth_;
-        line("}}");
-    }
-
     const kernel::Map& map_;
     const MapTiling& tiling_;
     size_t inputs_;
     int64_t split_stride_;
-    std::string code_;
-    size_t depth_ = 1;
 };
 
 Step map_step(Device& device, const kernel::Map& map, const MapTiling& tiling, int64_t split_stride = 0) {
@@ -207,33 +178,31 @@ void add_split_map(Recipe& recipe, const kernel::Map& map, MapTiling tiling) {
     Extents all_splits = kept;
     all_splits.insert(all_splits.begin(), tiling.splits);
 
-    kernel::Map join;
+    std::vector<Combine> combines;
     std::vector<View> partials;
     std::vector<View> totals;
     for (size_t i = 0; i < map.results.size(); ++i) {
         if (map.results[i].combine == Combine::Replace) continue;
         View& output = tiling.views[tiling.views.size() - map.results.size() + i];
-        const auto place = static_cast<int>(partials.size());
         const View& partial = partials.emplace_back(recipe.temporary(wide(output.dtype), all_splits));
-        join.expression.push_back(Instruction::load(partial.dtype, place));
-        join.results.push_back({place, map.results[i].combine});
-        totals.push_back(
-            broadcast({output.buffer, output.dtype, kept, output.strides, output.offset}, all_splits));
+        combines.push_back(map.results[i].combine);
+        totals.push_back({output.buffer, output.dtype, kept, output.strides, output.offset});
         output = broadcast({partial.buffer, partial.dtype, kept, row_major_strides(kept)}, output.shape);
     }
     recipe.add(map_step(recipe.device(), map, tiling, element_count(kept)));
-    recipe.add(map_step(recipe.device(), join, tile_map(join, partials, totals, false)));
+    add_join(recipe, combines, partials, totals);
+}
+
+void add_plain_map(Recipe& recipe, const kernel::Map& map) {
+    const MapTiling tiling = tile_map(map, recipe.inputs(), recipe.outputs(), true);
+    if (tiling.splits > 1) return add_split_map(recipe, map, tiling);
+    recipe.add(map_step(recipe.device(), map, tiling));
 }
 
 }  // namespace
 
 void plan(Recipe& recipe, const kernel::Map& map) {
-    const MapTiling tiling = tile_map(map, recipe.inputs(), recipe.outputs(), true);
-    if (tiling.splits > 1) {
-        add_split_map(recipe, map, tiling);
-    } else {
-        recipe.add(map_step(recipe.device(), map, tiling));
-    }
+    map.has_row_totals() ? add_row_map(recipe, map) : add_plain_map(recipe, map);
     for (int output = 0; output < std::ssize(map.results); ++output) {
         if (map.results[output].combine != Combine::Replace) continue;
         for (int input = 0; input < std::ssize(recipe.inputs()); ++input) {
@@ -253,6 +222,18 @@ Step copy_step(Device& device, const View& from, const View& to) {
     return [=, step = map_step(device, copy, tile_map(copy, {from}, {to}, false))](const Addresses& at) {
         if (!may_coincide || at.of(from) != at.of(to)) step(at);
     };
+}
+
+void add_join(Recipe& recipe, const std::vector<Combine>& combines, const std::vector<View>& partials,
+              const std::vector<View>& totals) {
+    kernel::Map join;
+    std::vector<View> outputs;
+    for (int i = 0; i < std::ssize(partials); ++i) {
+        join.expression.push_back(Instruction::load(wide(partials[i].dtype), i));
+        join.results.push_back({i, combines[i]});
+        outputs.push_back(broadcast(totals[i], partials[i].shape));
+    }
+    recipe.add(map_step(recipe.device(), join, tile_map(join, partials, outputs, false)));
 }
 
 void add_zeros(Recipe& recipe, const View& to) {

@@ -66,9 +66,9 @@ std::string spelling(ScalarOp op, DType dtype) {
     }
 }
 
-/// A half is held as a float that may have more bits, until something like this rounds it.
+/// An fp16 or bf16 is held as a float that may have more bits, until something like this rounds it.
 std::string rounded(DType dtype, const std::string& value) {
-    return fmt::format(fmt::runtime(is_half(dtype) ? "widen(cast<{}>({}))" : "cast<{}>({})"),
+    return fmt::format(fmt::runtime(is_fp16_or_bf16(dtype) ? "widen(cast<{}>({}))" : "cast<{}>({})"),
                        type_name(dtype), value);
 }
 
@@ -82,7 +82,8 @@ std::string literal_code(const Instruction& literal) {
 std::string application_code(const Expression& expression, const Instruction& step) {
     const auto operand = [&](int k) { return fmt::format("t{}", step.operands[k]); };
     const DType from = expression[step.operands[0]].dtype;
-    if (step.op == Cast) return rounded(step.dtype, is_half(from) ? rounded(from, operand(0)) : operand(0));
+    if (step.op == Cast)
+        return rounded(step.dtype, is_fp16_or_bf16(from) ? rounded(from, operand(0)) : operand(0));
     if (step.op == Pow && is_float(from)) {  // as norms and GELU have it
         const Instruction& exponent = expression[step.operands[1]];
         const double value =
@@ -100,14 +101,39 @@ std::vector<std::string> expression_code(const Expression& expression,
                                          const std::vector<std::string>& inputs) {
     std::vector<std::string> statements;
     for (const Instruction& step : expression) {
-        const std::string value = step.kind == Instruction::Kind::Load ? inputs[step.operands[0]]
-                                  : step.kind == Instruction::Kind::Literal
-                                      ? literal_code(step)
-                                      : application_code(expression, step);
+        std::string value;
+        switch (step.kind) {
+            case Instruction::Kind::Load: value = inputs[step.operands[0]]; break;
+            case Instruction::Kind::Literal: value = literal_code(step); break;
+            case Instruction::Kind::Apply: value = application_code(expression, step); break;
+            case Instruction::Kind::Total: value = fmt::format("total{}", statements.size());
+        }
         statements.push_back(
             fmt::format("const {} t{} = {};", type_name(wide(step.dtype)), statements.size(), value));
     }
     return statements;
+}
+
+Launch map_launch(const kernel::Map& map, const std::vector<View>& views, const Grid& grid,
+                  std::string body) {
+    const bool only_moves =
+        std::ranges::all_of(map.expression,
+                            [](const Instruction& step) {
+                                return step.sources().empty() ||
+                                       (step.kind == Instruction::Kind::Apply && step.op == Cast);
+                            }) &&
+        std::ranges::count(map.results, Combine::Replace, &kernel::Map::Result::combine) ==
+            std::ssize(map.results);
+    Launch launch{"map", {}, grid, "map.cuh", std::move(body)};
+    launch.about = only_moves ? DeviceLaunch{"copy", DeviceLaunch::Kind::Copy}
+                              : DeviceLaunch{"map", DeviceLaunch::Kind::Map};
+    const size_t inputs = views.size() - map.results.size();
+    for (size_t i = 0; i < views.size(); ++i) {
+        launch.arguments.push_back(i < inputs ? reading(fmt::format("in{}", i), views[i])
+                                              : writing(fmt::format("out{}", i - inputs), views[i]));
+        launch.about.bytes += bytes_of(views[i]);
+    }
+    return launch;
 }
 
 std::string real_code(DType dtype, double value) {

@@ -26,16 +26,8 @@ std::vector<View> in_walking_order(std::vector<View> views) {
     return views;
 }
 
-/// 16 bytes of the narrowest operand that lies along the last axis, but at most 32 of any.
 int64_t width_of(const std::vector<View>& views) {
-    int64_t narrowest = 8;
-    int64_t widest = 1;
-    for (const View& view : views) {
-        if (view.strides.back() != 1) continue;
-        narrowest = std::min(narrowest, size_of(view.dtype));
-        widest = std::max(widest, size_of(view.dtype));
-    }
-    int64_t width = std::min({16 / narrowest, 32 / widest, int64_t{8}});
+    int64_t width = widest_item(views);
     const auto is_wasted = [&] {
         return std::ranges::none_of(
             views, [&](const View& view) { return is_packed(view, view.rank() - 1, width); });
@@ -58,16 +50,27 @@ void shape_block(MapTiling& tiling) {
 /// A split costs a second launch. It also keeps a thread's float32 sum short, and so exact enough.
 int64_t splits_of(const MapTiling& tiling) {
     constexpr int64_t worth_a_launch = 32;
-    constexpr int64_t fewest_turns = 8;
-    constexpr int64_t most_turns = 1024;
-    const int64_t turns = divide_up(tiling.reduced_items, tiling.lanes);
-    if (turns < worth_a_launch) return 1;
+    constexpr int64_t fewest_trips = 8;
+    constexpr int64_t most_trips = 1024;
+    const int64_t trips = divide_up(tiling.reduced_items, tiling.lanes);
+    if (trips < worth_a_launch) return 1;
     const int64_t to_fill = blocks_that_fill_a_gpu / divide_up(tiling.kept_items, tiling.places);
-    return std::min<int64_t>(std::max(std::min(to_fill, turns / fewest_turns), divide_up(turns, most_turns)),
+    return std::min<int64_t>(std::max(std::min(to_fill, trips / fewest_trips), divide_up(trips, most_trips)),
                              0xffff);
 }
 
 }  // namespace
+
+int64_t widest_item(const std::vector<View>& views) {
+    int64_t narrowest = 8;
+    int64_t widest = 1;
+    for (const View& view : views) {
+        if (view.strides.back() != 1) continue;
+        narrowest = std::min(narrowest, size_of(view.dtype));
+        widest = std::max(widest, size_of(view.dtype));
+    }
+    return std::min({16 / narrowest, 32 / widest, int64_t{8}});
+}
 
 MapTiling tile_map(const kernel::Map& map, const std::vector<View>& inputs, const std::vector<View>& outputs,
                    bool may_split) {

@@ -28,6 +28,9 @@ struct MapTiling {
     bool reduces_rows() const { return is_reduced.back(); }
 };
 
+/// In elements: 16 bytes of the narrowest operand that lies along the last axis, but at most 32 of any.
+int64_t widest_item(const std::vector<View>& views);
+
 MapTiling tile_map(const kernel::Map& map, const std::vector<View>& inputs, const std::vector<View>& outputs,
                    bool may_split);
 

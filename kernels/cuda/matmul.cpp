@@ -1,11 +1,10 @@
-#include <cublasLt.h>
-
 #include <algorithm>
 #include <bit>
 
 #include "kernels/cuda/kernels.h"
+#include "kernels/cuda/libraries/cublas.h"
 
-// Products of floats go to cuBLASLt, through temporaries where it cannot take an operand as it is.
+// Matmuls of floats go to cuBLASLt, through temporaries where it cannot take an operand as it is.
 namespace ortrain::cuda {
 namespace {
 
@@ -23,7 +22,7 @@ struct Blas {
 };
 
 /// result = a x b + addend
-struct Product {
+struct Problem {
     View a;
     View b;
     View result;
@@ -60,8 +59,8 @@ std::optional<int64_t> batch_stride(View view) {
 // ---- Without the library ----
 
 /// A thread to an element.
-Launch plain_product(const Product& product) {
-    const auto& [a, b, result, addend] = product;
+Launch plain_matmul(const Problem& problem) {
+    const auto& [a, b, result, addend] = problem;
     const auto offset = [&](const View& view) { return offset_code("item", result.shape, view.strides); };
     View row_of_a = a;
     View column_of_b = b;
@@ -69,7 +68,7 @@ Launch plain_product(const Product& product) {
     std::vector arguments{reading("a", a), reading("b", b), writing("result", result)};
     if (addend) arguments.push_back(reading("addend", *addend));
     return {
-        "product", arguments, grid_for(result.size()), "scalar.cuh",
+        "matmul", arguments, grid_for(result.size()), "scalar.cuh",
         fmt::format("using Total = {};\n"
                     "const i64 item = thread_in_grid();\n"
                     "if (item >= {}) return;\n"
@@ -117,35 +116,40 @@ bool is_bias(const View& addend) {
 /// columns, and the addend is a bias or lies as the result does.
 class Gemm {
 public:
-    Gemm(Device& device, Product product, View workspace)
+    Gemm(Device& device, Problem problem, View workspace)
         : device_(device),
-          product_(std::move(product)),
+          problem_(std::move(problem)),
           workspace_(std::move(workspace)),
-          has_bias_(product_.addend && is_bias(*product_.addend)) {}
+          has_bias_(problem_.addend && is_bias(*problem_.addend)) {}
 
     void run(const Addresses& at) {
-        if (alignments_ != alignments_of(at)) choose(at);
-        if (plain_) return plain_(at);
-        const auto& [a, b, result, addend] = product_;
+        const DType dtype = problem_.a.dtype;
+        const bool lacks_type = dtype == DType::BF16 && device_.is_dry() && device_.architecture() < 80;
+        if (!device_.is_dry() && alignments_ != alignments_of(at)) choose(at);
+        if (is_refused_ || lacks_type) return run_plain(at);
+        const bool is_rounded = is_fp16_or_bf16(dtype) || (dtype == DType::F32 && device_.options().tf32);
+        if (!device_.announce({.path = "cuBLASLt", .uses_tensor_cores = is_rounded})) return;
+
+        const auto& [a, b, result, addend] = problem_;
         if (has_bias_) set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, at.of(*addend));
         const cublasStatus_t status =
             cublasLtMatmul(device_.shared<Blas>().handle, operation_, scalar(true), at.of(a), a_, at.of(b),
                            b_, scalar(addend && !has_bias_), at.of(added()), result_, at.of(result), result_,
                            &algorithm_, at.of(workspace_), workspace_.size(), device_.stream());
         if (status != CUBLAS_STATUS_NOT_SUPPORTED) return check(status, "cublasLtMatmul");
-        plain_ = slow_step();  // it may refuse what its own heuristic chose
-        plain_(at);
+        is_refused_ = true;  // it may refuse what its own heuristic chose
+        run_plain(at);
     }
 
 private:
     using Alignments = std::array<uint32_t, 4>;
 
-    const View& added() const { return product_.addend && !has_bias_ ? *product_.addend : product_.result; }
+    const View& added() const { return problem_.addend && !has_bias_ ? *problem_.addend : problem_.result; }
 
     const void* scalar(bool is_one) const {
         static constexpr std::array floats{0.0F, 1.0F};
         static constexpr std::array doubles{0.0, 1.0};
-        return product_.a.dtype == DType::F64 ? static_cast<const void*>(&doubles[is_one]) : &floats[is_one];
+        return problem_.a.dtype == DType::F64 ? static_cast<const void*>(&doubles[is_one]) : &floats[is_one];
     }
 
     /// What the first element of every matrix, and of each of its columns, is aligned to.
@@ -158,7 +162,7 @@ private:
             }
             return uint32_t{1} << std::countr_zero(bits);
         };
-        return {of(product_.a), of(product_.b), of(added()), of(product_.result)};
+        return {of(problem_.a), of(problem_.b), of(added()), of(problem_.result)};
     }
 
     template <class Value>
@@ -168,21 +172,21 @@ private:
     }
 
     void describe(const Addresses& at) {
-        const DType dtype = product_.a.dtype;
+        const DType dtype = problem_.a.dtype;
         const cublasComputeType_t compute = dtype == DType::F64 ? CUBLAS_COMPUTE_64F
                                             : dtype == DType::F32 && device_.options().tf32
                                                 ? CUBLAS_COMPUTE_32F_FAST_TF32
                                                 : CUBLAS_COMPUTE_32F;
         CHECKED(cublasLtMatmulDescCreate, operation_.slot(), compute, library_type(wide(dtype)));
-        set(CUBLASLT_MATMUL_DESC_TRANSA, lies_by_columns(product_.a) ? CUBLAS_OP_N : CUBLAS_OP_T);
-        set(CUBLASLT_MATMUL_DESC_TRANSB, lies_by_columns(product_.b) ? CUBLAS_OP_N : CUBLAS_OP_T);
+        set(CUBLASLT_MATMUL_DESC_TRANSA, lies_by_columns(problem_.a) ? CUBLAS_OP_N : CUBLAS_OP_T);
+        set(CUBLASLT_MATMUL_DESC_TRANSB, lies_by_columns(problem_.b) ? CUBLAS_OP_N : CUBLAS_OP_T);
         if (has_bias_) {
             set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
-            set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, at.of(*product_.addend));
+            set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, at.of(*problem_.addend));
         }
-        a_ = layout_of(product_.a);
-        b_ = layout_of(product_.b);
-        result_ = layout_of(product_.result);
+        a_ = layout_of(problem_.a);
+        b_ = layout_of(problem_.b);
+        result_ = layout_of(problem_.result);
     }
 
     void choose(const Addresses& at) {
@@ -208,22 +212,18 @@ private:
                                            result_, preference, 1, &best, &found);
         if (status != CUBLAS_STATUS_NOT_SUPPORTED) check(status, "cublasLtMatmulAlgoGetHeuristic");
         algorithm_ = best.algo;
-        const bool is_taken =
-            status == CUBLAS_STATUS_SUCCESS && found > 0 && best.state == CUBLAS_STATUS_SUCCESS;
-        plain_ = is_taken ? nullptr : slow_step();
+        is_refused_ = status != CUBLAS_STATUS_SUCCESS || found == 0 || best.state != CUBLAS_STATUS_SUCCESS;
         alignments_ = alignments;
     }
 
-    Step slow_step() const {
-        const DType dtype = product_.a.dtype;
-        device_.warn(fmt::format(
-            "cuBLAS has no kernel for some products of {} on this GPU, so a far slower one runs them{}",
-            dtype, dtype == DType::BF16 ? "; before sm_80, use --precision fp16" : ""));
-        return step_of(device_, plain_product(product_));
+    void run_plain(const Addresses& at) {
+        if (!plain_) plain_ = step_of(device_, plain_matmul(problem_));
+        device_.fall_back(refusal(device_, "cuBLAS has no kernel for some matmuls", problem_.a.dtype),
+                          [&] { plain_(at); });
     }
 
     Device& device_;
-    Product product_;
+    Problem problem_;
     View workspace_;
     bool has_bias_;
 
@@ -233,6 +233,7 @@ private:
     Layout b_;
     Layout result_;
     cublasLtMatmulAlgo_t algorithm_{};
+    bool is_refused_ = false;
     Step plain_;
 };
 
@@ -242,16 +243,16 @@ struct Sizes {
     int64_t m, k, n;
 };
 
-/// Tensor cores are at their best only where the extents along which halves lie are multiples of 16 bytes. A
-/// large product, such as one with GPT-2's 50,257 tokens, is worth padding for that.
-Sizes padded_sizes(const Product& product, DType factors) {
+/// Tensor cores are at their best only where the extents along which fp16 or bf16 operands lie are multiples
+/// of 16 bytes. A large matmul is worth padding for that, where transform/align_matmuls.h has not seen to it.
+Sizes padded_sizes(const Problem& problem, DType operands) {
     constexpr int64_t worth_padding = 128;
     constexpr int64_t unit = 8;
-    const Sizes sizes{rows_of(product.a), columns_of(product.a), columns_of(product.b)};
-    if (!is_half(factors) || std::min({sizes.m, sizes.k, sizes.n}) < worth_padding) return sizes;
-    const bool lies_along_k = !lies_by_columns(product.a) || lies_by_columns(product.b);
+    const Sizes sizes{rows_of(problem.a), columns_of(problem.a), columns_of(problem.b)};
+    if (!is_fp16_or_bf16(operands) || std::min({sizes.m, sizes.k, sizes.n}) < worth_padding) return sizes;
+    const bool lies_along_k = !lies_by_columns(problem.a) || lies_by_columns(problem.b);
     return {align_up(sizes.m, unit), align_up(sizes.k, lies_along_k ? unit : 1),
-            align_up(sizes.n, lies_by_columns(product.b) ? 1 : unit)};
+            align_up(sizes.n, lies_by_columns(problem.b) ? 1 : unit)};
 }
 
 /// The first rows and columns of a view, or room for more than it has.
@@ -276,18 +277,18 @@ View temporary_like(Recipe& recipe, const View& matrices, DType dtype, int64_t r
     return recipe.temporary(dtype, resized(matrices, rows, columns).shape, order);
 }
 
-View fit_factor(Recipe& recipe, const View& factor, DType dtype, int64_t rows, int64_t columns) {
-    if (suits(factor, dtype, rows, columns)) return factor;
-    View distinct = factor;
-    if (batch_stride(factor) == 0) std::fill(distinct.shape.begin(), distinct.shape.end() - 2, 1);
+View fit_operand(Recipe& recipe, const View& operand, DType dtype, int64_t rows, int64_t columns) {
+    if (suits(operand, dtype, rows, columns)) return operand;
+    View distinct = operand;
+    if (batch_stride(operand) == 0) std::fill(distinct.shape.begin(), distinct.shape.end() - 2, 1);
     const View copy = temporary_like(recipe, distinct, dtype, rows, columns);
-    add_copy(recipe, distinct, corner_like(copy, factor));
-    for (const int axis : {factor.rank() - 2, factor.rank() - 1}) {
-        const int64_t extent = factor.shape[axis];
+    add_copy(recipe, distinct, corner_like(copy, operand));
+    for (const int axis : {operand.rank() - 2, operand.rank() - 1}) {
+        const int64_t extent = operand.shape[axis];
         if (extent < copy.shape[axis])
             add_zeros(recipe, sliced(copy, axis, extent, copy.shape[axis] - extent));
     }
-    return broadcast(copy, resized(factor, rows, columns).shape);
+    return broadcast(copy, resized(operand, rows, columns).shape);
 }
 
 /// What it adds to the result's padding does not matter.
@@ -307,47 +308,49 @@ View fit_addend(Recipe& recipe, const View& addend, const View& result) {
     return result;
 }
 
-/// Halves multiply into halves or into float32, and a whole addend is not to be rounded before the sum is.
-DType result_type(const Product& product, DType factors) {
-    const bool keeps_addend = !product.addend || product.addend->dtype == factors || is_bias(*product.addend);
-    return product.result.dtype == factors && keeps_addend ? factors : wide(factors);
+/// fp16 and bf16 multiply into their own type or into float32, and a whole addend is not to be rounded before
+/// the sum is.
+DType result_type(const Problem& problem, DType operands) {
+    const bool keeps_addend =
+        !problem.addend || problem.addend->dtype == operands || is_bias(*problem.addend);
+    return problem.result.dtype == operands && keeps_addend ? operands : wide(operands);
 }
 
-void add_gemm(Recipe& recipe, Product product) {
-    if (!lies_by_columns(product.result)) {
-        product = {transposed(product.b), transposed(product.a), transposed(product.result),
-                   product.addend ? std::optional(transposed(*product.addend)) : std::nullopt};
+void add_gemm(Recipe& recipe, Problem problem) {
+    if (!lies_by_columns(problem.result)) {
+        problem = {transposed(problem.b), transposed(problem.a), transposed(problem.result),
+                   problem.addend ? std::optional(transposed(*problem.addend)) : std::nullopt};
     }
-    const View wanted = product.result;
-    const DType factors = product_type(product.a.dtype, product.b.dtype);
-    const DType sums = result_type(product, factors);
-    const auto [m, k, n] = padded_sizes(product, factors);
-    product.a = fit_factor(recipe, product.a, factors, m, k);
-    product.b = fit_factor(recipe, product.b, factors, k, n);
-    if (!suits(wanted, sums, m, n)) product.result = temporary_like(recipe, wanted, sums, m, n);
-    if (product.addend) product.addend = fit_addend(recipe, *product.addend, product.result);
+    const View wanted = problem.result;
+    const DType operands = gemm_type(problem.a.dtype, problem.b.dtype);
+    const DType sums = result_type(problem, operands);
+    const auto [m, k, n] = padded_sizes(problem, operands);
+    problem.a = fit_operand(recipe, problem.a, operands, m, k);
+    problem.b = fit_operand(recipe, problem.b, operands, k, n);
+    if (!suits(wanted, sums, m, n)) problem.result = temporary_like(recipe, wanted, sums, m, n);
+    if (problem.addend) problem.addend = fit_addend(recipe, *problem.addend, problem.result);
 
     // Enough to split the sums eight ways.
     const int64_t bytes =
         std::clamp(8 * wanted.size() * size_of(wide(sums)), least_library_bytes, most_library_bytes);
-    const auto gemm = std::make_shared<Gemm>(recipe.device(), product, recipe.temporary(DType::U8, {bytes}));
+    const auto gemm = std::make_shared<Gemm>(recipe.device(), problem, recipe.temporary(DType::U8, {bytes}));
     recipe.add([gemm](const Addresses& at) { gemm->run(at); });
-    if (product.result.buffer != wanted.buffer) add_copy(recipe, corner_like(product.result, wanted), wanted);
+    if (problem.result.buffer != wanted.buffer) add_copy(recipe, corner_like(problem.result, wanted), wanted);
 }
 
 }  // namespace
 
-/// It skips nothing.
+/// MatMul::skip is only a hint, which this provider ignores.
 void plan(Recipe& recipe, const kernel::MatMul& matmul) {
-    Product product{recipe.inputs()[0], recipe.inputs()[1], recipe.outputs()[0]};
+    Problem problem{recipe.inputs()[0], recipe.inputs()[1], recipe.outputs()[0]};
     if (matmul.adds) {
-        product.addend = recipe.inputs()[2];
+        problem.addend = recipe.inputs()[2];
         recipe.allow_in_place(2, 0);
     }
-    if (is_float(product.result.dtype)) {
-        add_gemm(recipe, product);
+    if (is_float(problem.result.dtype)) {
+        add_gemm(recipe, problem);
     } else {
-        recipe.add(step_of(recipe.device(), plain_product(product)));
+        recipe.add(step_of(recipe.device(), plain_matmul(problem)));
     }
 }
 

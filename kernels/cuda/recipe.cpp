@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <utility>
 
 namespace ortrain::cuda {
 namespace {
@@ -44,6 +45,14 @@ View Recipe::temporary(DType dtype, const Extents& shape, const AxisOrder& order
 
 View Recipe::temporary(DType dtype, const Extents& shape) {
     return temporary(dtype, shape, row_major_order(static_cast<int>(shape.size())));
+}
+
+Step Recipe::apart(const std::function<void()>& add_steps) {
+    std::vector<Step> others = std::exchange(steps_, {});
+    add_steps();
+    return [steps = std::exchange(steps_, std::move(others))](const Addresses& at) {
+        for (const Step& step : steps) step(at);
+    };
 }
 
 void Recipe::run(const Operands& operands) {
@@ -87,13 +96,23 @@ Step step_of(Device& device, Launch launch) {
         grid.layers > std::numeric_limits<uint16_t>::max())
         throw over_limit("a tensor is too large for one CUDA launch; try a smaller batch size");
     const auto function = device.function(launch.name, source_of(launch));
-    return [&device, function, grid, arguments = std::move(launch.arguments)](const Addresses& at) {
+    if (launch.about.path.empty()) launch.about.path = launch.name;
+    return [&device, function, grid, about = std::move(launch.about),
+            arguments = std::move(launch.arguments)](const Addresses& at) {
+        if (!device.announce(about)) return;
         std::vector<uint64_t> words;
         for (const Argument& argument : arguments) words.push_back(argument.value(at));
         std::vector<void*> pointers;
         for (uint64_t& word : words) pointers.push_back(&word);
         CHECKED(cudaLaunchKernel, device.kernel_of(*function), dim3(grid.blocks, grid.layers),
                 dim3(grid.threads), pointers.data(), 0, device.stream());
+    };
+}
+
+Step lazy_step_of(Device& device, Launch launch) {
+    return [&device, launch = std::move(launch), step = std::make_shared<Step>()](const Addresses& at) {
+        if (!*step) *step = step_of(device, launch);
+        (*step)(at);
     };
 }
 
@@ -116,6 +135,17 @@ std::string offset_code(std::string_view flat, std::span<const int64_t> shape,
         if (strides[axis] != 1) term += fmt::format(" * {}", strides[axis]);
     }
     return terms.empty() ? "0" : fmt::format("({})", fmt::join(terms, " + "));
+}
+
+std::string_view index_type(const std::vector<View>& views, int64_t count) {
+    int64_t reach = std::max(views[0].size(), count);
+    for (const View& view : views) {
+        int64_t span = 0;
+        for (int axis = 0; axis < view.rank(); ++axis)
+            span += view.shape[axis] * std::abs(view.strides[axis]);
+        reach = std::max(reach, span);
+    }
+    return reach < int64_t{1} << 30 ? "i32" : "i64";
 }
 
 bool is_packed(const View& view, int axis, int64_t width) {

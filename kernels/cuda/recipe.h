@@ -42,6 +42,10 @@ public:
     View temporary(DType dtype, const Extents& shape);
 
     void add(Step step) { steps_.push_back(std::move(step)); }
+
+    /// What `add_steps` adds, as one step that is not added: for a choice that only a run can make.
+    Step apart(const std::function<void()>& add_steps);
+
     void allow_in_place(int input, int output) { needs_.in_place.push_back({input, output}); }
 
     KernelNeeds needs() const override { return needs_; }
@@ -88,21 +92,30 @@ struct Launch {
     /// The file of device/ that its body uses. Without the two, it is a kernel of device/fixed.cu.
     std::string header;
     std::string body;
+
+    /// What is recorded of it, under its name.
+    DeviceLaunch about;
 };
 
 Step step_of(Device& device, Launch launch);
+
+/// For a kernel that is seldom needed, and so not compiled with the others.
+Step lazy_step_of(Device& device, Launch launch);
 
 // ---- Writing their bodies ----
 
 /// As device/types.cuh has it.
 std::string_view type_name(DType dtype);
 
-constexpr bool is_half(DType dtype) { return dtype == DType::F16 || dtype == DType::BF16; }
-constexpr DType wide(DType dtype) { return is_half(dtype) ? DType::F32 : dtype; }
+constexpr bool is_fp16_or_bf16(DType dtype) { return dtype == DType::F16 || dtype == DType::BF16; }
+constexpr DType wide(DType dtype) { return is_fp16_or_bf16(dtype) ? DType::F32 : dtype; }
 
 /// The elements before the one that the variable `flat` counts in row-major order, among those of `shape`.
 std::string offset_code(std::string_view flat, std::span<const int64_t> shape,
                         std::span<const int64_t> strides);
+
+/// 32 bits where they reach all elements of the views, and that many, since a GPU computes no more at once.
+std::string_view index_type(const std::vector<View>& views, int64_t count);
 
 /// Whether an axis can be taken `width` elements at a time, in aligned accesses.
 bool is_packed(const View& view, int axis, int64_t width);

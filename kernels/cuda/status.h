@@ -1,11 +1,10 @@
 #pragma once
 
-#include <cuda_runtime_api.h>
-
 #include <memory>
 #include <string_view>
 
 #include "base/error.h"
+#include "kernels/cuda/libraries/cudart.h"
 
 /// Makes a call into NVIDIA's libraries. One that fails is an Error that names it.
 #define CHECKED(function, ...) check(function(__VA_ARGS__), #function)

@@ -11,21 +11,16 @@ namespace {
 constexpr int64_t results_bytes = int64_t{4} << 20;
 constexpr int64_t copy_alignment = 256;
 
-/// Anything smaller takes less time than the calls that would move it to the second stream.
-constexpr int64_t worth_a_detour = 256 << 10;
-
-/// One piece crosses the bus while the host copies the next.
-constexpr int64_t piece_bytes = 1 << 20;
+/// Of each of the two buffers that uploads fill in turn: one crosses the bus while the host fills the other.
+constexpr int64_t buffer_bytes = int64_t{4} << 20;
 
 std::byte* within(void* memory, int64_t offset) { return static_cast<std::byte*>(memory) + offset; }
 
 }  // namespace
 
 Transfers::Transfers(cudaStream_t stream) : stream_(stream) {
-    for (Buffer& buffer : buffers_) {
+    for (Buffer& buffer : buffers_)
         CHECKED(cudaHostAlloc, buffer.pinned.slot(), buffer_bytes, cudaHostAllocDefault);
-        CHECKED(cudaMalloc, buffer.twin.slot(), buffer_bytes);
-    }
     CHECKED(cudaHostAlloc, results_.slot(), results_bytes, cudaHostAllocDefault);
 }
 
@@ -41,20 +36,9 @@ void Transfers::upload_within_buffer(std::span<const std::byte> from_host, std::
     const int64_t size = std::ssize(from_host);
     if (filled_ + size > buffer_bytes) switch_buffers();
     std::byte* pinned = within(buffers_[current_].pinned, filled_);
-    std::byte* twin = within(buffers_[current_].twin, filled_);
     filled_ = align_up(filled_ + size, copy_alignment);
-
-    if (size < worth_a_detour) {
-        std::ranges::copy(from_host, pinned);
-        return CHECKED(cudaMemcpyAsync, to, pinned, size, cudaMemcpyHostToDevice, stream_);
-    }
-    for (int64_t done = 0; done < size; done += piece_bytes) {
-        const int64_t piece = std::min(size - done, piece_bytes);
-        std::copy_n(from_host.begin() + done, piece, pinned + done);
-        CHECKED(cudaMemcpyAsync, twin + done, pinned + done, piece, cudaMemcpyHostToDevice, upload_stream_);
-    }
-    follow(stream_, upload_stream_, arrived_);
-    CHECKED(cudaMemcpyAsync, to, twin, size, cudaMemcpyDeviceToDevice, stream_);
+    std::ranges::copy(from_host, pinned);
+    CHECKED(cudaMemcpyAsync, to, pinned, size, cudaMemcpyHostToDevice, stream_);
 }
 
 void Transfers::switch_buffers() {

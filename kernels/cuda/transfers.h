@@ -8,18 +8,12 @@
 
 namespace ortrain::cuda {
 
-using DeviceMemory = Owned<void*, cudaFree>;
 using PinnedMemory = Owned<void*, cudaFreeHost>;
 
-/// Copies between the host and the device, which take effect in the order of one stream.
-///
-/// The step that is running may still use the place where the next batch belongs. So a batch goes through a
-/// pinned buffer to a twin on the device, on a second stream and meanwhile, and only from there in its turn.
+/// Copies between the host and the device through pinned memory, which take effect in the order of one
+/// stream. Batches that are known ahead of their steps take the way of staging.h instead.
 class Transfers {
 public:
-    /// Of each of the two buffers that uploads fill in turn.
-    static constexpr int64_t buffer_bytes = int64_t{32} << 20;
-
     explicit Transfers(cudaStream_t stream);
     Transfers(const Transfers&) = delete;
     Transfers& operator=(const Transfers&) = delete;
@@ -37,7 +31,6 @@ public:
 private:
     struct Buffer {
         PinnedMemory pinned;
-        DeviceMemory twin;
         Event emptied = make_event();
         bool is_busy = false;  ///< until `emptied`
     };
@@ -52,8 +45,6 @@ private:
     void switch_buffers();
 
     cudaStream_t stream_;
-    Stream upload_stream_ = make_stream();
-    Event arrived_ = make_event();
     std::array<Buffer, 2> buffers_;
     int current_ = 0;
     int64_t filled_ = 0;

@@ -25,7 +25,12 @@ foreach(name libcudart.so.13 libcublasLt.so.13 libcudnn.so.9 libnvrtc.so.13 libn
   file(CREATE_LINK libortrain_emulation.so ${folder}/${name} SYMBOLIC)
 endforeach()
 
-ortrain_test(emulation SOURCES emulation_test.cpp USES ortrain_emulation ortrain_runtime)
+ortrain_test(emulation SOURCES emulation_test.cpp USES ortrain_emulation ortrain_nvidia ortrain_runtime)
+target_sources(emulation_test PRIVATE $<$<TARGET_EXISTS:ortrain_nccl>:${CMAKE_CURRENT_SOURCE_DIR}/nccl_test.cpp>)
 add_dependencies(emulation_test ortrain_cuda)
+set_property(SOURCE emulation_test.cpp PROPERTY COMPILE_DEFINITIONS EMULATION_FOLDER="${folder}")
 set_tests_properties(emulation PROPERTIES
                      ENVIRONMENT "LD_LIBRARY_PATH=${folder};ORTRAIN_KERNEL_CACHE=${folder}/images")
+
+ortrain_test(real_cudnn SOURCES real_cudnn_test.cpp USES ortrain_cases ortrain_runtime)
+add_dependencies(real_cudnn_test ortrain_cuda)

@@ -69,7 +69,7 @@ void run_warp(unsigned first, unsigned lanes, bool backwards) {
         for (unsigned i = 0; i < lanes; ++i) resume(first + (backwards ? lanes - 1 - i : i));
         const unsigned meeting = count_in(State::AtWarp, first, lanes);
         if (meeting == 0) return;
-        require(meeting == warp, "only some lanes of a warp came to an exchange");
+        require(meeting == warp, "only some lanes of a warp came to a shuffle");
     }
 }
 

@@ -80,8 +80,8 @@ struct Problem {
 void check_types(const Problem& problem) {
     const auto& [operation, a, b, c, d] = problem;
     require(a.dtype == b.dtype && c.dtype == d.dtype, "A and B, or C and D, differ in type");
-    const bool is_half = size_of(a.dtype) == 2;
-    require(c.dtype == a.dtype || (is_half && c.dtype == DType::F32),
+    const bool is_fp16_or_bf16 = size_of(a.dtype) == 2;
+    require(c.dtype == a.dtype || (is_fp16_or_bf16 && c.dtype == DType::F32),
             "the type of C does not go with that of A");
     const bool is_double = a.dtype == DType::F64;
     require(operation.scale == (is_double ? DType::F64 : DType::F32),
@@ -118,8 +118,8 @@ struct Operands {
 void multiply(const Problem& problem, const Operands& at) {
     const auto& [operation, a, b, c, d] = problem;
     const bool is_tf32 = operation.compute == CUBLAS_COMPUTE_32F_FAST_TF32;
-    const std::vector<double> left = read_numbers(a.dtype, at.a, is_tf32);
-    const std::vector<double> right = read_numbers(b.dtype, at.b, is_tf32);
+    const std::vector<double> a_numbers = read_numbers(a.dtype, at.a, is_tf32);
+    const std::vector<double> b_numbers = read_numbers(b.dtype, at.b, is_tf32);
     const std::vector<double> added = read_numbers(c.dtype, at.c);
     const std::vector<double> bias = read_numbers(d.dtype, at.bias);
     auto* result = static_cast<std::byte*>(const_cast<void*>(at.d.first));
@@ -127,9 +127,9 @@ void multiply(const Problem& problem, const Operands& at) {
     const int64_t step_b = problem.flips_b() ? b.leading : 1;
     for (int64_t matrix = 0; matrix < d.count; ++matrix) {
         for (int64_t j = 0; j < d.columns; ++j) {
-            const double* column = &right[problem.flips_b() ? b.at(matrix, j, 0) : b.at(matrix, 0, j)];
+            const double* column = &b_numbers[problem.flips_b() ? b.at(matrix, j, 0) : b.at(matrix, 0, j)];
             for (int64_t i = 0; i < d.rows; ++i) {
-                const double* row = &left[problem.flips_a() ? a.at(matrix, 0, i) : a.at(matrix, i, 0)];
+                const double* row = &a_numbers[problem.flips_a() ? a.at(matrix, 0, i) : a.at(matrix, i, 0)];
                 double sum = 0;
                 for (int64_t k = 0; k < problem.depth(); ++k) sum += row[k * step_a] * column[k * step_b];
                 sum *= at.alpha;

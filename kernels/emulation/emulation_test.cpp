@@ -13,6 +13,8 @@
 namespace ortrain::cuda {
 namespace {
 
+const int uses_the_doubles = setenv("ORTRAIN_CUDA_PATH", EMULATION_FOLDER, 1);
+
 struct Memory {
     explicit Memory(size_t bytes) {
         CHECKED(cudaMalloc, device.slot(), bytes);
@@ -64,7 +66,7 @@ TEST_CASE("cuBLAS checks leading dimensions, types, alignment, the workspace and
     Owned<cublasLtHandle_t, cublasLtDestroy> handle;
     Owned<cublasLtMatmulDesc_t, cublasLtMatmulDescDestroy> operation;
     Owned<cublasLtMatmulPreference_t, cublasLtMatmulPreferenceDestroy> preference;
-    Owned<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy> floats, halves;
+    Owned<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy> floats, fp16s;
     cublasLtCreate(handle.slot());
     cublasLtMatmulDescCreate(operation.slot(), CUBLAS_COMPUTE_32F, CUDA_R_32F);
     cublasLtMatmulPreferenceCreate(preference.slot());
@@ -73,7 +75,7 @@ TEST_CASE("cuBLAS checks leading dimensions, types, alignment, the workspace and
                                          sizeof(room));
     CHECK(cublasLtMatrixLayoutCreate(floats.slot(), CUDA_R_32F, 4, 4, 3) != CUBLAS_STATUS_SUCCESS);
     cublasLtMatrixLayoutCreate(floats.slot(), CUDA_R_32F, 4, 4, 4);
-    cublasLtMatrixLayoutCreate(halves.slot(), CUDA_R_16F, 4, 4, 4);
+    cublasLtMatrixLayoutCreate(fp16s.slot(), CUDA_R_16F, 4, 4, 4);
 
     cublasLtMatmulHeuristicResult_t best{};
     int found = 0;
@@ -81,13 +83,13 @@ TEST_CASE("cuBLAS checks leading dimensions, types, alignment, the workspace and
         return cublasLtMatmulAlgoGetHeuristic(handle, operation, floats, floats, result, result, preference,
                                               1, &best, &found) == CUBLAS_STATUS_SUCCESS;
     };
-    CHECK_FALSE(searches(halves));
+    CHECK_FALSE(searches(fp16s));
     CHECK(searches(floats));
 
     auto* const first = static_cast<std::byte*>(memory.device.get());
     const float one = 1;
-    const auto multiplies = [&](const void* factor, size_t workspace) {
-        return cublasLtMatmul(handle, operation, &one, factor, floats, factor, floats, &one, first, floats,
+    const auto multiplies = [&](const void* operand, size_t workspace) {
+        return cublasLtMatmul(handle, operation, &one, operand, floats, operand, floats, &one, first, floats,
                               first, floats, &best.algo, first + 768, workspace,
                               stream) == CUBLAS_STATUS_SUCCESS;
     };
@@ -98,26 +100,76 @@ TEST_CASE("cuBLAS checks leading dimensions, types, alignment, the workspace and
     CHECK_FALSE(multiplies(memory.pinned, room));
 }
 
-TEST_CASE("cuDNN checks the size of the output") {
+/// One of cuDNN's descriptors, whose calls say whether they succeeded.
+struct Described {
+    explicit Described(cudnnBackendDescriptorType_t type) {
+        cudnnBackendCreateDescriptor(type, handle.slot());
+    }
+
+    template <class T>
+    bool set(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type,
+             std::vector<T> values) const {
+        return cudnnBackendSetAttribute(handle, name, type, std::ssize(values),
+                                        static_cast<void*>(values.data())) == CUDNN_STATUS_SUCCESS;
+    }
+
+    bool set(cudnnBackendAttributeName_t name, const Extents& values) const {
+        return set(name, CUDNN_TYPE_INT64, values);
+    }
+    bool set(cudnnBackendAttributeName_t name, const Described& part) const {
+        return set<void*>(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, {part.handle.get()});
+    }
+    bool finalize() const { return cudnnBackendFinalize(handle) == CUDNN_STATUS_SUCCESS; }
+
+    Owned<cudnnBackendDescriptor_t, cudnnBackendDestroyDescriptor> handle;
+};
+
+/// [2, 2, side, side]
+Described square_tensor(int64_t id, int64_t side) {
+    Described tensor(CUDNN_BACKEND_TENSOR_DESCRIPTOR);
+    tensor.set<cudnnDataType_t>(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, {CUDNN_DATA_FLOAT});
+    tensor.set(CUDNN_ATTR_TENSOR_UNIQUE_ID, Extents{id});
+    tensor.set(CUDNN_ATTR_TENSOR_DIMENSIONS, Extents{2, 2, side, side});
+    tensor.set(CUDNN_ATTR_TENSOR_STRIDES, Extents{2 * side * side, 1, 2 * side, 2});
+    CHECK_FALSE(tensor.finalize());
+    tensor.set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, Extents{16});
+    CHECK(tensor.finalize());
+    return tensor;
+}
+
+TEST_CASE("cuDNN checks a descriptor's attributes, their types and their time, and the size of an output") {
     Owned<cudnnHandle_t, cudnnDestroy> handle;
-    Owned<cudnnTensorDescriptor_t, cudnnDestroyTensorDescriptor> image;
-    Owned<cudnnFilterDescriptor_t, cudnnDestroyFilterDescriptor> filter;
-    Owned<cudnnConvolutionDescriptor_t, cudnnDestroyConvolutionDescriptor> convolution;
     cudnnCreate(handle.slot());
-    cudnnCreateTensorDescriptor(image.slot());
-    cudnnCreateFilterDescriptor(filter.slot());
-    cudnnCreateConvolutionDescriptor(convolution.slot());
-    cudnnSetTensorNdDescriptor(image, CUDNN_DATA_FLOAT, 4, std::array{1, 2, 5, 5}.data(),
-                               std::array{50, 1, 10, 2}.data());
-    cudnnSetFilterNdDescriptor(filter, CUDNN_DATA_FLOAT, CUDNN_TENSOR_NHWC, 4, std::array{2, 2, 3, 3}.data());
-    for (const int pad : {0, 1, 2}) {
-        const std::array ones{1, 1};
-        cudnnSetConvolutionNdDescriptor(convolution, 2, std::array{pad, pad}.data(), ones.data(), ones.data(),
-                                        CUDNN_CROSS_CORRELATION, CUDNN_DATA_FLOAT);
-        size_t bytes = 0;
-        const cudnnStatus_t status = cudnnGetConvolutionForwardWorkspaceSize(
-            handle, image, filter, convolution, image, CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM, &bytes);
-        CHECK((status == CUDNN_STATUS_SUCCESS) == (pad == 1));
+    CHECK_FALSE(square_tensor(1, 5).set(CUDNN_ATTR_TENSOR_UNIQUE_ID, Extents{2}));
+    for (const int64_t pad : {0, 1, 2}) {
+        const Described function(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR);
+        CHECK_FALSE(function.set(CUDNN_ATTR_TENSOR_STRIDES, Extents{1}));
+        CHECK_FALSE(function.set(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, Extents{0}));
+        function.set<cudnnDataType_t>(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE,
+                                      {CUDNN_DATA_FLOAT});
+        function.set<cudnnConvolutionMode_t>(CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE,
+                                             {CUDNN_CROSS_CORRELATION});
+        function.set(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, Extents{2});
+        for (const auto name : {CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, CUDNN_ATTR_CONVOLUTION_DILATIONS})
+            function.set(name, Extents{1, 1});
+        for (const auto name : {CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, CUDNN_ATTR_CONVOLUTION_POST_PADDINGS})
+            function.set(name, Extents{pad, pad});
+
+        const Described operation(CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR);
+        CHECK_FALSE(operation.set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC, function));
+        CHECK(function.finalize());
+        operation.set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC, function);
+        operation.set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X, square_tensor(1, 5));
+        operation.set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W, square_tensor(2, 3));
+        operation.set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y, square_tensor(3, 5));
+        operation.set<float>(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA, CUDNN_TYPE_FLOAT, {1});
+        operation.set<float>(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA, CUDNN_TYPE_FLOAT, {0});
+        CHECK(operation.finalize());
+
+        const Described graph(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR);
+        graph.set(CUDNN_ATTR_OPERATIONGRAPH_OPS, operation);
+        graph.set<cudnnHandle_t>(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, {handle.get()});
+        CHECK(graph.finalize() == (pad == 1));
     }
 }
 

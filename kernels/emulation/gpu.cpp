@@ -2,10 +2,25 @@
 
 #include <fmt/format.h>
 
+#include <chrono>
 #include <cstdio>
 #include <cstdlib>
+#include <thread>
 
 namespace ortrain::emulation {
+namespace {
+
+constexpr std::chrono::milliseconds moment(1);
+
+std::recursive_mutex idle_mutex;
+bool is_idle = false;  ///< the holder of gpu_mutex() touches nothing
+
+void set_idle(bool value) {
+    const std::scoped_lock lock(idle_mutex);
+    is_idle = value;
+}
+
+}  // namespace
 
 std::string setting(std::string_view name) {
     const char* value = std::getenv(fmt::format("EMULATED_GPU_{}", name).c_str());
@@ -31,6 +46,20 @@ void report(std::string_view call, const Refusal& refusal) {
 std::recursive_mutex& gpu_mutex() {
     static std::recursive_mutex mutex;
     return mutex;
+}
+
+void idle() {
+    set_idle(true);
+    std::this_thread::sleep_for(moment);
+    set_idle(false);
+}
+
+std::unique_lock<std::recursive_mutex> query_lock() {
+    for (;; std::this_thread::sleep_for(moment)) {
+        std::unique_lock lock(idle_mutex);
+        if (is_idle) return lock;
+        if (std::unique_lock gpu(gpu_mutex(), std::try_to_lock); gpu) return gpu;
+    }
 }
 
 std::map<const void*, Object>& objects() {

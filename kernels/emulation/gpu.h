@@ -40,10 +40,16 @@ void report(std::string_view call, const Refusal& refusal);
 
 std::recursive_mutex& gpu_mutex();
 
+/// For work in a stream that waits for another process. It sleeps a moment, and lets queries through.
+void idle();
+
+/// The lock for a call that another thread may make while the stream is stuck.
+std::unique_lock<std::recursive_mutex> query_lock();
+
 /// The body of a function of the API. It returns its status, or nothing for success, which is always zero.
 template <class Status, class Body>
-Status call(const char* name, Status refused, const Body& body) {
-    const std::scoped_lock lock(gpu_mutex());
+Status call(const char* name, Status refused, const Body& body,
+            std::unique_lock<std::recursive_mutex> /*lock*/ = std::unique_lock(gpu_mutex())) {
     trace(name);
     try {
         if constexpr (std::is_void_v<decltype(body())>) {

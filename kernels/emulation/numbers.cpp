@@ -16,7 +16,7 @@ double rounded_to_tf32(double value) {
     return std::bit_cast<float>((std::bit_cast<uint32_t>(static_cast<float>(value)) + 0x1000) & ~0x1fffU);
 }
 
-unsigned short half_bits(DType dtype, float value) {
+unsigned short rounded_bits(DType dtype, float value) {
     unsigned short bits = 0;
     store_number(dtype, reinterpret_cast<std::byte*>(&bits), value);
     return bits;
@@ -56,5 +56,5 @@ float emulated_from_half(unsigned short bits) {
     return static_cast<float>(load_number(DType::F16, reinterpret_cast<const std::byte*>(&bits)));
 }
 
-unsigned short emulated_to_half(float value) { return emulation::half_bits(DType::F16, value); }
-unsigned short emulated_to_bfloat(float value) { return emulation::half_bits(DType::BF16, value); }
+unsigned short emulated_to_half(float value) { return emulation::rounded_bits(DType::F16, value); }
+unsigned short emulated_to_bfloat(float value) { return emulation::rounded_bits(DType::BF16, value); }

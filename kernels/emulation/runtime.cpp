@@ -1,7 +1,11 @@
+#include <fmt/format.h>
+
 #include <algorithm>
+#include <chrono>
 #include <cstdlib>
 #include <cstring>
 #include <deque>
+#include <thread>
 
 #include "kernels/emulation/gpu.h"
 
@@ -13,6 +17,12 @@ thread_local int device_of_thread = 0;
 
 int64_t device_count() { return setting("DEVICES", 8); }
 int64_t device_bytes() { return setting("BYTES", int64_t{16} << 30); }
+int64_t overlap_milliseconds() { return setting("OVERLAP_MS", 0); }
+
+/// Work runs long after its call, and the order in which it does shows what overlapped.
+void trace_work(std::string_view what) {
+    if (overlap_milliseconds() > 0) trace(fmt::format("ran: {}", what));
+}
 
 // ---- Memory ----
 
@@ -78,8 +88,12 @@ struct Stream {
     int device = current_device();
     std::deque<Work> waiting;
     int64_t issued = 0;
+    int64_t done = 0;
     std::shared_ptr<Capture> capture;
     int64_t captured = 0;
+    int64_t last_graph = 0;   ///< `issued`, as of its launch
+    int64_t last_upload = 0;  ///< and of the last copy from the host
+    int64_t awaited = 0;      ///< and of the last event that another stream waits for
 
     void add(Work work) {
         (capture ? captured : issued) += 1;
@@ -92,6 +106,7 @@ struct Stream {
             waiting.pop_front();
             const int caller = std::exchange(device_of_thread, device);
             work();
+            ++done;
             device_of_thread = caller;
         }
     }
@@ -121,6 +136,30 @@ cudaError_t wait_for(Stream& stream, int64_t count) {
     return has_faulted ? cudaErrorLaunchFailure : cudaSuccess;
 }
 
+/// Returns whether any stream but `own` has an upload that nothing waits for yet.
+bool run_uploads_beside(const Stream& own) {
+    bool has_run = false;
+    for (const auto& [handle, object] : objects()) {
+        if (*object.type != typeid(Stream) || object.held.get() == &own) continue;
+        auto& stream = *static_cast<Stream*>(object.held.get());
+        has_run |= stream.awaited < stream.last_upload;
+        run_until(stream, stream.last_upload);
+    }
+    return has_run;
+}
+
+/// A graph takes time on a GPU, in which other threads make calls and other streams go as far as their events
+/// let them. Here it lasts until an upload has passed it, or for EMULATED_GPU_OVERLAP_MS.
+void let_uploads_pass(cudaStream_t handle) {
+    using namespace std::chrono;
+    const auto end = steady_clock::now() + milliseconds(overlap_milliseconds());
+    for (; steady_clock::now() < end; std::this_thread::sleep_for(1ms)) {
+        const std::scoped_lock lock(gpu_mutex());
+        const Stream& own = get<Stream>(handle);
+        if (own.done >= own.last_graph || run_uploads_beside(own)) return;
+    }
+}
+
 Stream& usable(cudaStream_t handle) {
     Stream& stream = get<Stream>(handle);
     require(stream.device == current_device(), "the stream is another device's");
@@ -137,6 +176,12 @@ void wait_in_capture(Stream& stream, const Event& event) {
     } else {
         event.capture->joined.try_emplace(&stream, -1);
     }
+}
+
+/// Makes every device but the first a slow one.
+void lag() {
+    static const int64_t milliseconds = setting("LAG", 0);
+    for (int64_t i = 0; i < milliseconds && current_device() > 0; ++i) idle();
 }
 
 template <class Body>
@@ -161,14 +206,16 @@ Space space_of(const Range& range) {
 }
 
 void enqueue(cudaStream_t stream, std::vector<Range> memory, std::function<void()> work) {
+    const bool is_kernel = !memory.empty();
     const auto check = [memory = std::move(memory)] {
         for (const Range& range : memory)
             require(range.bytes == 0 || space_of(range) >= Space::Mapped,
                     "the device is given the host's memory, or freed memory");
     };
     check();
-    usable(stream).add([check, work = std::move(work)] {
+    usable(stream).add([check, is_kernel, work = std::move(work)] {
         check();
+        if (is_kernel) lag();
         work();
     });
 }
@@ -264,7 +311,9 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
         enqueue(stream, {}, [=] {
             check();
             std::memcpy(to, from, bytes);
+            if (kind == cudaMemcpyHostToDevice) trace_work(fmt::format("upload of {} bytes", bytes));
         });
+        if (kind == cudaMemcpyHostToDevice) usable(stream).last_upload = usable(stream).issued;
     });
 }
 
@@ -293,6 +342,7 @@ cudaError_t cudaStreamDestroy(cudaStream_t handle) {
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t handle) {
+    let_uploads_pass(handle);
     return runtime_call(__func__, [&] { return wait_for(get<Stream>(handle), get<Stream>(handle).issued); });
 }
 
@@ -320,6 +370,16 @@ cudaError_t cudaEventSynchronize(cudaEvent_t handle) {
     });
 }
 
+cudaError_t cudaEventQuery(cudaEvent_t handle) {
+    const auto query = [&] {
+        const Event& event = get<Event>(handle);
+        require(!event.capture, "the event was recorded in a capture");
+        if (has_faulted) return cudaErrorLaunchFailure;
+        return !event.stream || event.stream->done >= event.count ? cudaSuccess : cudaErrorNotReady;
+    };
+    return call(__func__, cudaErrorInvalidValue, query, query_lock());
+}
+
 cudaError_t cudaStreamWaitEvent(cudaStream_t handle, cudaEvent_t awaited, unsigned flags) {
     return runtime_call(__func__, [&] {
         Stream& stream = usable(handle);
@@ -327,6 +387,7 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t handle, cudaEvent_t awaited, unsign
         require(flags == 0, "external events are not modelled");
         require(event.stream != nullptr, "the event was never recorded, so nothing would be waited for");
         if (stream.capture || event.capture) return wait_in_capture(stream, event);
+        event.stream->awaited = std::max(event.stream->awaited, event.count);
         stream.add([event] { event.stream->run_until(event.count); });
     });
 }
@@ -376,7 +437,9 @@ cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
         require(!usable(stream).capture, "a graph cannot be launched into a capture");
         enqueue(stream, {}, [graph = share<ExecutableGraph>(executable)] {
             for (const Work& node : graph->nodes) node();
+            trace_work("graph");
         });
+        usable(stream).last_graph = usable(stream).issued;
     });
 }
 

@@ -1,12 +1,10 @@
 #include "kernels/nccl/nccl_plugin.h"
 
-#include <nccl.h>
-
 #include <algorithm>
 #include <exception>
 
 #include "base/plugin.h"
-#include "kernels/cuda/status.h"
+#include "kernels/nccl/watcher.h"
 
 namespace ortrain::cuda {
 namespace {
@@ -19,9 +17,21 @@ void check(ncclResult_t status, std::string_view call) {
                      ncclGetErrorString(status));
 }
 
-/// After an error, there may be exchanges that the other ranks will never join.
+/// After an error, there may be collectives that the other ranks will never join.
 void close_communicator(ncclComm_t communicator) {
-    std::uncaught_exceptions() > 0 ? ncclCommAbort(communicator) : ncclCommDestroy(communicator);
+    ncclResult_t state = ncclSuccess;
+    ncclCommGetAsyncError(communicator, &state);
+    const bool is_sound = state == ncclSuccess && std::uncaught_exceptions() == 0;
+    is_sound ? ncclCommDestroy(communicator) : ncclCommAbort(communicator);
+}
+
+ncclDataType_t nccl_type(DType dtype) {
+    switch (dtype) {
+        case DType::BF16: return ncclBfloat16;
+        case DType::F32: return ncclFloat32;
+        case DType::F64: return ncclFloat64;
+        default: bug("collectives take only bfloat16, float32 and float64");
+    }
 }
 
 /// Rank 0 draws it.
@@ -32,40 +42,55 @@ ncclUniqueId common_id(World& world) {
     return id;
 }
 
-/// Exchanges run on a stream of their own, which forks from the kernels' and joins it again.
+/// Collectives run on a stream of their own, which forks from the kernels' and joins it again.
 class NcclCollectives final : public Collectives {
 public:
-    NcclCollectives(World& world, std::shared_ptr<CUstream_st> kernels)
-        : ranks_(world.ranks()), kernels_(std::move(kernels)) {
+    NcclCollectives(MonitoredWorld& world, std::shared_ptr<CUstream_st> kernels)
+        : ranks_(world.ranks()), monitor_(world.monitor()), kernels_(std::move(kernels)) {
         CHECKED(cudaGetDevice, &device_);
         // Or its kernels would queue behind the very ones that they are to overlap.
         int least = 0;
         int greatest = 0;
         CHECKED(cudaDeviceGetStreamPriorityRange, &least, &greatest);
         CHECKED(cudaStreamCreateWithPriority, stream_.slot(), cudaStreamNonBlocking, greatest);
+
+        const RankMonitor::Wait wait(monitor_);
         CHECKED(ncclCommInitRank, communicator_.slot(), ranks_.count, common_id(world), ranks_.rank);
+        watcher_.emplace(communicator_, monitor_);
     }
 
-    void start(Exchange exchange, DType dtype, const std::byte* from, std::byte* to, int64_t count) override {
-        ensure(dtype == DType::F32 || dtype == DType::F64, "only float32 and float64 are exchanged");
-        const ncclDataType_t type = dtype == DType::F32 ? ncclFloat32 : ncclFloat64;
-        const int64_t share = count / ranks_.count;
+    ~NcclCollectives() override {
+        watcher_.reset();
+        const RankMonitor::Wait wait(monitor_);
+        communicator_ = {};
+    }
+
+    void start(CollectiveKind kind, DType dtype, const std::byte* from, std::byte* to,
+               int64_t count) override {
         CHECKED(cudaSetDevice, device_);
         follow(stream_, kernels_.get(), started_);
-        switch (exchange) {
-            case Exchange::AllReduce:
+        watcher_->in_turn([&] { enqueue(kind, nccl_type(dtype), from, to, count); });
+        CHECKED(cudaEventRecord, finished_, stream_);
+    }
+
+    void finish() override { watcher_->await(kernels_.get(), finished_); }
+
+private:
+    void enqueue(CollectiveKind kind, ncclDataType_t type, const std::byte* from, std::byte* to,
+                 int64_t count) {
+        const int64_t share = count / ranks_.count;
+        switch (kind) {
+            case CollectiveKind::AllReduce:
                 return CHECKED(ncclAllReduce, from, to, count, type, ncclSum, communicator_, stream_);
-            case Exchange::ReduceScatter:
+            case CollectiveKind::ReduceScatter:
                 return CHECKED(ncclReduceScatter, from, to, share, type, ncclSum, communicator_, stream_);
-            case Exchange::AllGather:
+            case CollectiveKind::AllGather:
                 return CHECKED(ncclAllGather, from, to, share, type, communicator_, stream_);
         }
     }
 
-    void finish() override { follow(kernels_.get(), stream_, finished_); }
-
-private:
     Ranks ranks_;
+    RankMonitor& monitor_;
     std::shared_ptr<CUstream_st> kernels_;
     int device_ = 0;
     Stream stream_;
@@ -73,10 +98,11 @@ private:
     Event finished_ = make_event();
 
     Owned<ncclComm_t, close_communicator> communicator_;
+    std::optional<Watcher> watcher_;
 };
 
 std::unique_ptr<Collectives> make_collectives(World& world, std::shared_ptr<CUstream_st> kernels) {
-    return std::make_unique<NcclCollectives>(world, std::move(kernels));
+    return std::make_unique<NcclCollectives>(dynamic_cast<MonitoredWorld&>(world), std::move(kernels));
 }
 
 static_assert(std::is_same_v<decltype(make_collectives), MakeNcclCollectives>);

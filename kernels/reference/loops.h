@@ -82,6 +82,7 @@ void tabulate(const Output& output, const Compute& compute) {
 void run(const kernel::Map& map, const Call& call);
 void run(const kernel::MatMul& matmul, const Call& call);
 void run(const kernel::Attention& attention, const Call& call);
+void run(const kernel::FlashAttention& attention, const Call& call);
 void run(const kernel::Conv& conv, const Call& call);
 void run(const kernel::Pool& pool, const Call& call);
 void run(const kernel::Gather& gather, const Call& call);
@@ -89,6 +90,7 @@ void run(const kernel::Scatter& scatter, const Call& call);
 void run(const kernel::Cumulate& cumulate, const Call& call);
 void run(const kernel::TopK& top, const Call& call);
 void run(const kernel::Random& random, const Call& call);
+inline void run(const kernel::Loop&, const Call&) { bug("a provider was given a loop"); }
 inline void run(const kernel::Collective&, const Call&) { bug("a provider was given a collective"); }
 
 }  // namespace ortrain::reference

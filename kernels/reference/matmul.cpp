@@ -2,7 +2,7 @@
 
 namespace ortrain::reference {
 
-/// It skips nothing.
+/// MatMul::skip is only a hint, which this provider ignores.
 void run(const kernel::MatMul& matmul, const Call& call) {
     const Input a = call.input(0);
     const Input b = call.input(1);

@@ -6,7 +6,7 @@ add_library(ortrain::ortrain ALIAS ortrain_api)
 ortrain_compile(ortrain_api COLD)
 target_sources(ortrain_api PUBLIC FILE_SET HEADERS FILES ortrain/ortrain.h ortrain/c_api.h)
 target_compile_features(ortrain_api PUBLIC cxx_std_20)
-target_link_libraries(ortrain_api PRIVATE ortrain_flags)
+target_link_libraries(ortrain_api PRIVATE ortrain_commands)
 set_property(SOURCE boundary.cpp PROPERTY COMPILE_DEFINITIONS ORTRAIN_VERSION="${PROJECT_VERSION}")
 
 # It stays loaded, since the pool's idle threads and protobuf's tables of messages would outlive it.

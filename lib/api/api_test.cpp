@@ -42,7 +42,7 @@ TEST_CASE("what was moved from is refused") {
 }
 
 TEST_CASE("only the public Error leaves the library") {
-    CHECK(fault_of([] { Model::load(TESTDATA "/digits"); }) == Fault::BadInput);
+    CHECK(fault_of([] { Model::load(TESTDATA "/numpy"); }) == Fault::BadInput);
     CHECK(fault_of([] { const Trainer trainer(digits(), {{"max-memory", "1MB"}}); }) == Fault::OverLimit);
     set_listener([](Level, const std::string&) { throw std::out_of_range("from the listener"); });
     CHECK(fault_of([] { digits().plan(); }) == Fault::Internal);

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "base/log.h"
 #include "ortrain/ortrain.h"
-#include "train/log.h"
 
 /// What every call of the public API shares.
 namespace ortrain::api {

@@ -82,6 +82,22 @@ ortrain_status status_of(T* result, const auto& make) noexcept {
     });
 }
 
+/// Each caller's lambda is a type of its own, and so has its own text.
+ortrain_status text_of(const char** result, const auto& make) noexcept {
+    return status_of(result, [&] {
+        thread_local std::string text;
+        text = make();
+        return text.c_str();
+    });
+}
+
+template <class T>
+const T& item_at(const std::vector<T>& all, size_t index, const char* what) {
+    if (index < all.size()) return all[index];
+    throw Error(Fault::BadInput, std::string("there is no ") + what + " " + std::to_string(index) +
+                                     "; the last is " + std::to_string(all.size() - 1));
+}
+
 void store_if_wanted(double* place, double value) {
     if (place != nullptr) *place = value;
 }
@@ -118,13 +134,32 @@ ortrain_status ortrain_build_grad(const ortrain_model* model, const char* path, 
     return status_of([&] { model_of(model).build_grad(path_of(path), options_of(options, count)); });
 }
 
+ortrain_status ortrain_inspect(const ortrain_model* model, const ortrain_option* options, size_t count,
+                               const char** json) {
+    return text_of(json, [&] { return model_of(model).inspect(options_of(options, count)); });
+}
+
 ortrain_status ortrain_plan(const ortrain_model* model, const ortrain_option* options, size_t count,
                             const char** json) {
-    return status_of(json, [&] {
-        thread_local std::string text;
-        text = model_of(model).plan(options_of(options, count));
-        return text.c_str();
+    return text_of(json, [&] { return model_of(model).plan(options_of(options, count)); });
+}
+
+ortrain_status ortrain_run(const ortrain_model* model, const ortrain_option* options, size_t count,
+                           ortrain_progress progress, void* context, const char** json) {
+    return text_of(json, [&] {
+        const auto tell = [=](const std::string& event) { return progress(event.c_str(), context) != 0; };
+        return model_of(model).run(options_of(options, count), progress == nullptr ? Progress() : tell);
     });
+}
+
+ortrain_status ortrain_evaluate_model(const ortrain_model* model, const ortrain_option* options, size_t count,
+                                      const char** json) {
+    return text_of(json, [&] { return model_of(model).evaluate(options_of(options, count)); });
+}
+
+ortrain_status ortrain_predict_with_model(const ortrain_model* model, const ortrain_option* options,
+                                          size_t count, const char** csv) {
+    return text_of(csv, [&] { return model_of(model).predict(options_of(options, count)); });
 }
 
 ortrain_status ortrain_make_trainer(const ortrain_model* model, const ortrain_option* options, size_t count,
@@ -163,6 +198,31 @@ ortrain_status ortrain_evaluate(ortrain_trainer* trainer, const ortrain_array* b
     });
 }
 
+ortrain_status ortrain_score(ortrain_trainer* trainer, const ortrain_array* batch, size_t count,
+                             const char* name, double* score) {
+    return status_of(score, [&] {
+        const std::string wanted = given(name, "the score's name");
+        const auto scores = trainer_of(trainer).scores(batch_of(batch, count));
+        return scores.contains(wanted) ? scores.at(wanted) : std::numeric_limits<double>::quiet_NaN();
+    });
+}
+
+ortrain_status ortrain_predict(ortrain_trainer* trainer, const ortrain_array* batch, size_t count,
+                               const ortrain_array** answers, size_t* answer_count) {
+    return status_of(answers, [&] {
+        thread_local std::vector<Answer> kept;
+        thread_local std::vector<ortrain_array> views;
+        given(answer_count, "the place for the count");
+        kept = trainer_of(trainer).predict(batch_of(batch, count));
+        views.clear();
+        for (const auto& [name, shape, elements] : kept)
+            views.push_back({name.c_str(), shape.data(), shape.size(), ORTRAIN_FLOAT32, elements.data(),
+                             std::span(elements).size_bytes()});
+        *answer_count = views.size();
+        return views.data();
+    });
+}
+
 ortrain_status ortrain_get_learning_rate(const ortrain_trainer* trainer, double* rate) {
     return status_of(rate, [&] { return trainer_of(trainer).learning_rate(); });
 }
@@ -182,18 +242,26 @@ ortrain_status ortrain_get_parameter_count(const ortrain_trainer* trainer, size_
 ortrain_status ortrain_get_parameter(const ortrain_trainer* trainer, size_t index,
                                      ortrain_parameter* parameter) {
     return status_of(parameter, [&] {
-        const std::vector<Parameter>& all = trainer_of(trainer).parameters();
-        if (index >= all.size()) {
-            throw Error(Fault::BadInput, "there is no parameter " + std::to_string(index) + "; the last is " +
-                                             std::to_string(all.size() - 1));
-        }
-        const auto& [name, shape, offset, size] = all[index];
+        const auto& [name, shape, offset, size] =
+            item_at(trainer_of(trainer).parameters(), index, "parameter");
         return ortrain_parameter{name.c_str(), shape.data(), shape.size(), offset, size};
     });
 }
 
 ortrain_status ortrain_get_flat_size(const ortrain_trainer* trainer, size_t* size) {
     return status_of(size, [&] { return trainer_of(trainer).flat_size(); });
+}
+
+ortrain_status ortrain_get_weight_count(const ortrain_trainer* trainer, size_t* count) {
+    return status_of(count, [&] { return trainer_of(trainer).weights().size(); });
+}
+
+ortrain_status ortrain_get_weight(const ortrain_trainer* trainer, size_t index, ortrain_weight* weight) {
+    return status_of(weight, [&] {
+        const auto& [name, shape, size, role] = item_at(trainer_of(trainer).weights(), index, "weight");
+        return ortrain_weight{name.c_str(), shape.data(), shape.size(), size,
+                              static_cast<ortrain_role>(role)};
+    });
 }
 
 ortrain_status ortrain_read_parameters(const ortrain_trainer* trainer, float* to, size_t size,

@@ -2,19 +2,62 @@
 
 #include "api/boundary.h"
 #include "api/options.h"
-#include "train/json.h"
-#include "train/provenance.h"
+#include "commands/build_grad.h"
+#include "commands/inference.h"
+#include "commands/open_task.h"
+#include "report/json.h"
 
 namespace ortrain::api {
+namespace {
+
+/// Passes a run's events on, and its answer back.
+class Relay final : public Observer {
+public:
+    explicit Relay(const Progress& progress) : progress_(progress) {}
+
+    void on_step(const StepReport& step) override {
+        if (progress_) tell(step_event(step));
+    }
+    void on_evaluation(const StepReport& after, const Evaluation& evaluation) override {
+        if (progress_) tell(evaluation_event(after, evaluation));
+    }
+    void on_restart() override {}
+
+    const std::atomic<int>& interrupt() const { return interrupt_; }
+
+private:
+    void tell(const std::string& event) {
+        if (!progress_(event)) interrupt_ = 1;
+    }
+
+    const Progress& progress_;
+    std::atomic<int> interrupt_ = 0;
+};
+
+/// The options that a struct declares, and the paths that only the caller knows the meaning of.
+template <class Declared>
+void take_all(const Options& given, Declared& declared, std::string_view owner,
+              std::initializer_list<std::pair<const char*, std::filesystem::path*>> paths = {}) {
+    OptionSet options;
+    declare(options, declared);
+    for (const auto& [flag, path] : paths) options.add("", {single(flag, "", "", *path, any_text)});
+    take(given, options, owner);
+}
+
+}  // namespace
 
 Model Model::load(const std::filesystem::path& path) {
     // The caller may go on to rewrite the file, or to change its folder.
-    return guarded(
-        [&] { return Model(std::make_shared<Contents>(ortrain::Model::load_copy(absolute(path)))); });
+    return guarded([&] {
+        return Model(
+            std::make_shared<Contents>(ModelSource::open(absolute(path), ortrain::Model::load_copy)));
+    });
 }
 
 Model Model::from_bytes(std::span<const std::byte> bytes) {
-    return guarded([&] { return Model(std::make_shared<Contents>(ortrain::Model::from_bytes(bytes))); });
+    return guarded([&] {
+        return Model(std::make_shared<Contents>(ModelSource{ortrain::Model::from_bytes(bytes)}, false));
+    });
 }
 
 const Model::Contents& Model::contents() const {
@@ -24,18 +67,59 @@ const Model::Contents& Model::contents() const {
 
 void Model::build_grad(const std::filesystem::path& path, const Options& options) const {
     guarded([&] {
+        BuildGradOptions build;
+        take_all(options, build, "build_grad");
         const Log log = public_log();
-        for (const std::string& sentence :
-             cli::build_grad(contents(), path, build_grad_options(options), log))
-            log.note(sentence);
+        std::ranges::for_each(ortrain::build_grad(contents(), path, build, log), log.note);
+    });
+}
+
+std::string Model::inspect(const Options& options) const {
+    return guarded([&] {
+        Settings settings;
+        take_all(options, settings, "inspect");
+        return inspection_json(ortrain::inspect(*open_task(contents(), settings, public_log())));
     });
 }
 
 std::string Model::plan(const Options& options) const {
     return guarded([&] {
-        const TrainerOptions taken = trainer_options(options);
+        RunOptions run;
+        take_all(options, run, "plan", {{"--output", &run.loop.output}});
+        // Without data it is a Trainer's, which chooses no recipe.
+        if (run.plan.data.empty() && !run.loop.recipe.rate) run.loop.recipe.rate = Schedule().peak;
+        return plan_json(plan_run(contents(), run, public_log()));
+    });
+}
+
+std::string Model::run(const Options& options, const Progress& progress) const {
+    return guarded([&] {
+        RunOptions run;
+        take_all(options, run, "run", {{"--output", &run.loop.output}});
+        if (!contents().has_file && run.loop.output.empty() && !run.plan.data.empty())
+            throw bad_input(
+                "a model from bytes has no file for the result to lie beside; give the option output");
+        Relay relay(progress);
+        run.loop.interrupt = &relay.interrupt();
         const Log log = public_log();
-        return plan_json(Job::for_training(load_trained(contents(), taken.settings, log), taken.job, log));
+        return run_json(ortrain::run(plan_run(contents(), run, log), run, relay, log));
+    });
+}
+
+std::string Model::evaluate(const Options& options) const {
+    return guarded([&] {
+        InferenceOptions inference;
+        take_all(options, inference, "evaluate", {{"--data", &inference.plan.data}});
+        return evaluation_json(evaluate_model(contents(), inference, public_log()));
+    });
+}
+
+std::string Model::predict(const Options& options) const {
+    return guarded([&] {
+        InferenceOptions inference;
+        std::filesystem::path output;
+        take_all(options, inference, "predict", {{"--data", &inference.plan.data}, {"--output", &output}});
+        return predict_with_model(contents(), inference, output, public_log());
     });
 }
 

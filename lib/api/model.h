@@ -1,6 +1,8 @@
 #pragma once
 
-#include "onnx/model.h"
+#include "model/folder.h"
 #include "ortrain/ortrain.h"
 
-struct ortrain::api::Model::Contents : ortrain::Model {};
+struct ortrain::api::Model::Contents : ModelSource {
+    bool has_file = true;
+};

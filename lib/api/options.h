@@ -1,20 +1,15 @@
 #pragma once
 
-#include "flags/build_grad.h"
+#include "commands/run.h"
 #include "ortrain/ortrain.h"
-#include "train/job.h"
 
 /// Options as the command line's own flags read them.
 namespace ortrain::api {
 
-struct TrainerOptions {
-    Settings settings;
-    JobOptions job;
-    double learning_rate = 0;
-    std::filesystem::path init_from;
-};
+/// `owner` is what messages call the one who takes them.
+void take(const Options& given, const OptionSet& declared, std::string_view owner);
 
-TrainerOptions trainer_options(const Options& options);
-cli::BuildGradOptions build_grad_options(const Options& options);
+/// Those of a run that do not concern its data or its loop.
+RunOptions trainer_options(const Options& given);
 
 }  // namespace ortrain::api

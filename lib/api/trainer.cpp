@@ -3,17 +3,29 @@
 #include "api/boundary.h"
 #include "api/model.h"
 #include "api/options.h"
+#include "checkpoint/checkpoint.h"
+#include "checkpoint/checkpoint_folder.h"
+#include "checkpoint/init_from.h"
+#include "commands/open_task.h"
+#include "inputs/given_batches.h"
+#include "model/provenance.h"
 #include "onnx/onnx_graph.h"
-#include "train/embedded.h"
-#include "train/provenance.h"
+#include "train/model_writer.h"
+#include "train/weights.h"
 
 namespace ortrain::api {
 
 struct Trainer::Contents {
-    EmbeddedTraining training;
+    Log log;
+    ortrain::Trainer trainer;
+    GivenBatches batches{trainer.task(), trainer.programs().all().front().data};
     double learning_rate = 0;
+    int64_t batches_seen = 0;  ///< in training. With the seed, it decides the random numbers
+    std::vector<Weight> weights;
     std::vector<Parameter> parameters;
     size_t flat_size = 0;
+
+    [[gnu::visibility("hidden")]] void list_weights();
 
     /// What a caller's buffer of `size` floats holds, each as a tensor over its part.
     [[gnu::visibility("hidden")]] Arrays parts_of(const float* buffer, size_t size,
@@ -75,6 +87,20 @@ void copy_floats(const Tensor& from, const Tensor& to) {
 
 }  // namespace
 
+void Trainer::Contents::list_weights() {
+    for (const auto& [weight, use] : held_weights(trainer.programs())) {
+        const std::vector<int64_t> shape(weight->value.shape().begin(), weight->value.shape().end());
+        const auto size = static_cast<size_t>(weight->value.size());
+        weights.push_back({weight->name, shape, size,
+                           use == WeightUse::Trained  ? Role::Trained
+                           : use == WeightUse::Frozen ? Role::Frozen
+                                                      : Role::Statistic});
+        if (use != WeightUse::Trained) continue;
+        parameters.push_back({weight->name, shape, flat_size, size});
+        flat_size += size;
+    }
+}
+
 Arrays Trainer::Contents::parts_of(const float* buffer, size_t size, std::string_view name) const {
     const auto check_size = [&](size_t wanted, std::string_view what) {
         if (size != wanted)
@@ -87,7 +113,7 @@ Arrays Trainer::Contents::parts_of(const float* buffer, size_t size, std::string
             parts[each.name] =
                 view_of(DType::F32, {each.shape.begin(), each.shape.end()}, buffer + each.offset);
     } else {
-        const Extents shape = training.shape_of(std::string(name));
+        const Extents shape = shape_of_weight(trainer.programs(), std::string(name));
         check_size(element_count(shape), fmt::format("'{}'", name));
         parts[std::string(name)] = view_of(DType::F32, shape, buffer);
     }
@@ -96,19 +122,14 @@ Arrays Trainer::Contents::parts_of(const float* buffer, size_t size, std::string
 
 Trainer::Trainer(const Model& model, const Options& options) {
     guarded([&] {
-        const TrainerOptions taken = trainer_options(options);
+        const RunOptions taken = trainer_options(options);
         const Log log = public_log();
         contents_ = std::make_unique<Contents>(
-            EmbeddedTraining(load_trained(model.contents(), taken.settings, log), taken.job, log),
-            taken.learning_rate);
-        if (!taken.init_from.empty()) contents_->training.initialize_from(taken.init_from);
-        for (const Weight* weight : contents_->training.trained_weights()) {
-            const Extents& shape = weight->value.shape();
-            const auto size = static_cast<size_t>(weight->value.size());
-            contents_->parameters.push_back(
-                {weight->name, {shape.begin(), shape.end()}, contents_->flat_size, size});
-            contents_->flat_size += size;
-        }
+            log, ortrain::Trainer(open_task(model.contents(), taken.settings, log), taken.plan, log));
+        contents_->learning_rate = taken.loop.recipe.rate.value_or(Schedule().peak);
+        if (!taken.loop.init_from.empty())
+            initialize_from(taken.loop.init_from, contents_->trainer.state(), log);
+        contents_->list_weights();
     });
 }
 
@@ -122,25 +143,67 @@ Trainer::Contents& Trainer::contents() const {
 }
 
 double Trainer::train(const Batch& batch) {
-    return guarded([&] { return contents().training.train(arrays_of(batch), learning_rate()); });
+    return guarded([&] {
+        Contents& own = contents();
+        const Arrays arrays = arrays_of(batch);
+        const Feed feed = own.batches.feed(arrays, own.log);
+        const double loss =
+            own.trainer.train({feed.spec.examples, {feed}}, own.batches_seen + 1, {own.learning_rate}).loss;
+        ++own.batches_seen;
+        return loss;
+    });
 }
 
 double Trainer::accumulate(const Batch& batch, double scale) {
-    return guarded([&] { return contents().training.accumulate(arrays_of(batch), scale); });
+    return guarded([&] {
+        Contents& own = contents();
+        const Arrays arrays = arrays_of(batch);
+        const double loss =
+            own.trainer.accumulate(own.batches.feed(arrays, own.log), own.batches_seen + 1, scale);
+        ++own.batches_seen;
+        return loss;
+    });
 }
 
 void Trainer::step() {
-    guarded([&] { contents().training.update(learning_rate()); });
+    guarded([&] { contents().trainer.update({learning_rate()}); });
 }
 
 void Trainer::zero_gradients() {
-    guarded([&] { contents().training.zero_gradients(); });
+    guarded([&] { contents().trainer.zero_gradients(); });
 }
 
 Scores Trainer::evaluate(const Batch& batch) {
+    const std::map<std::string, double> all = scores(batch);
+    const auto score = [&](const char* name) {
+        return all.contains(name) ? std::optional(all.at(name)) : std::nullopt;
+    };
+    return {all.at("loss"), score("accuracy"), score("macro-f1"), score("perplexity")};
+}
+
+std::map<std::string, double> Trainer::scores(const Batch& batch) {
     return guarded([&] {
-        const Evaluation evaluation = contents().training.evaluate(arrays_of(batch));
-        return Scores{evaluation.loss, evaluation.accuracy, evaluation.macro_f1, evaluation.perplexity};
+        const Arrays arrays = arrays_of(batch);
+        const Evaluation evaluation =
+            contents().trainer.evaluate(contents().batches.feed(arrays, contents().log));
+        std::map<std::string, double> all{{"loss", evaluation.loss}};
+        for (const auto& [kind, value] : evaluation.scores) all.emplace(kind->name, value);
+        return all;
+    });
+}
+
+std::vector<Answer> Trainer::predict(const Batch& batch) {
+    return guarded([&] {
+        const Arrays arrays = arrays_of(batch);
+        std::vector<Answer> answers;
+        for (const auto& [name, tensor] :
+             contents().trainer.predict(contents().batches.feed(arrays, contents().log, false))) {
+            Answer& answer =
+                answers.emplace_back(name, std::vector(tensor.shape().begin(), tensor.shape().end()),
+                                     std::vector<float>(tensor.size()));
+            copy_floats(tensor, view_of(DType::F32, tensor.shape(), answer.elements.data()));
+        }
+        return answers;
     });
 }
 
@@ -154,42 +217,63 @@ void Trainer::set_learning_rate(double rate) {
     });
 }
 
-int64_t Trainer::steps() const { return contents().training.updates(); }
+int64_t Trainer::steps() const { return contents().trainer.state().progress().updates; }
 const std::vector<Parameter>& Trainer::parameters() const { return contents().parameters; }
+const std::vector<Weight>& Trainer::weights() const { return contents().weights; }
 size_t Trainer::flat_size() const { return contents().flat_size; }
 
 void Trainer::read_parameters(std::span<float> to, std::string_view name) const {
     guarded([&] {
         for (const auto& [each, part] : contents().parts_of(to.data(), to.size(), name))
-            copy_floats(contents().training.weight(each), part);
+            copy_floats(contents().trainer.state().state(each), part);
     });
 }
 
 void Trainer::write_parameters(std::span<const float> from, std::string_view name) {
-    guarded([&] { contents().training.set_weights(contents().parts_of(from.data(), from.size(), name)); });
+    guarded([&] {
+        set_weights(contents().trainer.state(), contents().parts_of(from.data(), from.size(), name));
+    });
 }
 
 void Trainer::read_gradients(std::span<float> to, std::string_view name) const {
     guarded([&] {
         for (const auto& [each, part] : contents().parts_of(to.data(), to.size(), name))
-            copy_floats(contents().training.gradient(each), part);
+            copy_floats(contents().trainer.gradient(each), part);
     });
 }
 
 void Trainer::write_gradients(std::span<const float> from, std::string_view name) {
-    guarded([&] { contents().training.set_gradients(contents().parts_of(from.data(), from.size(), name)); });
+    guarded([&] { contents().trainer.set_gradients(contents().parts_of(from.data(), from.size(), name)); });
 }
 
 void Trainer::save_checkpoint(const std::filesystem::path& path) const {
-    guarded([&] { contents().training.save_checkpoint(path); });
+    guarded([&] {
+        TrainState& state = contents().trainer.state();
+        finite_weights(state, steps());
+        write_checkpoint(path, state, {.step = contents().batches_seen});
+    });
 }
 
 void Trainer::load_checkpoint(const std::filesystem::path& path) {
-    guarded([&] { contents().training.load_checkpoint(path); });
+    guarded([&] {
+        ortrain::Trainer& trainer = contents().trainer;
+        const Checkpoint checkpoint = Checkpoint::open(is_directory(path) ? checkpoint_in(path) : path);
+        checkpoint.check_is_whole_in(trainer.programs());
+        checkpoint.restore(trainer.state());
+        trainer.zero_gradients();
+        contents().batches_seen = checkpoint.manifest.step;
+    });
 }
 
 void Trainer::export_model(const std::filesystem::path& path) const {
-    guarded([&] { contents().training.save_model(path); });
+    guarded([&] {
+        const ortrain::Trainer& trainer = contents().trainer;
+        if (path.empty()) throw bad_input("the path is empty; name a file");
+        const std::map<std::string, Tensor> weights = finite_weights(trainer.state(), steps());
+        const ModelOutput output(*trainer.task(), path);
+        output.prepare();
+        output.write(trainer.programs(), weights, stored_preprocessing(*trainer.task()));
+    });
 }
 
 }  // namespace ortrain::api

@@ -1,10 +1,12 @@
 #include "autodiff/gradients.h"
 
 #include <algorithm>
+#include <functional>
 #include <numeric>
 #include <unordered_set>
 
 #include "autodiff/scan.h"
+#include "base/error.h"
 #include "ops/ops.h"
 #include "ops/scan.h"
 
@@ -50,7 +52,7 @@ Value add_term(Value total, Value term) {
 }
 
 /// The gradient of each value, gathered from its readers. A reader always comes later than the value, so
-/// by the time that the sweep asks for a total, every term of it is in.
+/// by the time that the backward pass asks for a total, every term of it is in.
 class Totals {
 public:
     void add(Value value, Value gradient) {
@@ -94,6 +96,21 @@ Value fit_to_input(const Node& node, Value input, Value gradient) {
     return node.op.broadcasts() ? sum_to_shape(gradient, input.shape()) : reshape(gradient, input.shape());
 }
 
+/// The gradient of each of the node's inputs, by its operator's rule. An input is never left out by default:
+/// the rule has to answer for each float that varies, if only with a zero.
+Gradients apply_rule(const Node& node, const Gradients& dys, const std::function<bool(Value)>& varies) {
+    if (node.op.has_zero_gradient()) return {};
+    Gradients partials =
+        node.as<op::Scan>() ? scan_gradients(node, dys, varies) : node.op.gradient(node, dys[0]);
+    for (size_t i = partials.size(); i < node.inputs.size(); ++i) {
+        if (!is_float(node.inputs[i].dtype()) || !varies(node.inputs[i])) continue;
+        throw unsupported(
+            "node '{}': {} has no gradient rule for its input {}; --freeze the weights that come before it",
+            node.origin->name, node.op.name(), i);
+    }
+    return partials;
+}
+
 }  // namespace
 
 Gradients gradients(Inputs results, Inputs seeds, Inputs wrt) {
@@ -113,8 +130,7 @@ Gradients gradients(Inputs results, Inputs seeds, Inputs wrt) {
         if (std::ranges::none_of(dys, &Value::operator bool)) continue;
 
         const auto varies = [&](Value value) { return varying.contains(value); };
-        const Gradients partials =
-            node.as<op::Scan>() ? scan_gradients(node, dys, varies) : node.op.gradient(node, dys[0]);
+        const Gradients partials = apply_rule(node, dys, varies);
         for (size_t i = 0; i < partials.size(); ++i) {
             const Value input = node.inputs[i];
             if (partials[i] && varies(input)) totals.add(input, fit_to_input(node, input, partials[i]));

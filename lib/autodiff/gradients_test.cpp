@@ -1,15 +1,49 @@
+#include <catch2/matchers/catch_matchers_string.hpp>
+
 #include "ops/attention.h"
+#include "ops/collective.h"
 #include "ops/testing.h"
 
 namespace ortrain {
 namespace {
 
+using Catch::Matchers::StartsWith;
 using testing::Bench;
 using Numbers = std::vector<double>;
 
+/// All that an operator needs, but for a word on its gradient.
+struct Silent {
+    static constexpr std::string_view name = "Sum";
+
+    static Type infer(Inputs inputs) { return inputs[0].type(); }
+    bool operator==(const Silent&) const = default;
+};
+
+struct Misdeclared : Silent {
+    static Gradients gradient(Value dy) { return {dy}; }
+};
+
+struct Forgetful : Silent {
+    static Gradients gradient(const Node& /*node*/, Value dy) { return {dy}; }
+};
+
+struct TwoResults : Forgetful {
+    static std::vector<Type> infer(Inputs inputs) { return {inputs[0].type(), inputs[0].type()}; }
+};
+
+/// Every row of the table with that many operands, from floats to floats.
+std::vector<ScalarOp> operations_on_floats(int operands) {
+    std::vector<ScalarOp> found;
+    for (const ScalarOpInfo& each : scalar_ops) {
+        const bool is_arithmetic = each.op != ScalarOp::Cast && !is_comparison(each.op);
+        if (is_arithmetic && each.arity == operands && is_defined_on(each.op, DType::F64))
+            found.push_back(each.op);
+    }
+    return found;
+}
+
 TEST_CASE_METHOD(Bench, "functions of one element have the slopes of finite differences") {
-    for (auto code = static_cast<int>(ScalarOp::Neg); code <= static_cast<int>(ScalarOp::Atanh); ++code) {
-        const auto function = static_cast<ScalarOp>(code);
+    for (const ScalarOp function : operations_on_floats(1)) {
         CAPTURE(format_as(function));
         const Value x = function == ScalarOp::Acosh ? random({4}, 1.1, 3) : random({4}, 0.1, 0.9);
         check_gradients(pointwise(function, {x}) + x, {x});
@@ -19,10 +53,9 @@ TEST_CASE_METHOD(Bench, "functions of one element have the slopes of finite diff
 }
 
 TEST_CASE_METHOD(Bench, "functions of two elements broadcast both ways") {
-    using enum ScalarOp;
     const Value a = random({2, 1, 3}, 0.2, 2);
     const Value b = random({4, 1}, 0.2, 2);
-    for (const ScalarOp function : {Add, Sub, Mul, Div, Pow, Max, Min, Rem}) {
+    for (const ScalarOp function : operations_on_floats(2)) {
         CAPTURE(format_as(function));
         check_gradients(pointwise(function, {a, b}), {a, b});
     }
@@ -58,14 +91,14 @@ TEST_CASE_METHOD(Bench, "ties share the gradient equally, as in PyTorch's amax a
     CHECK(gradient_of(max(x, 1), x) == Numbers{1, 1, 0.5});
 }
 
-TEST_CASE_METHOD(Bench, "matrix products, with batches that broadcast and with vectors") {
-    for (const auto& [left, right] : std::vector<std::pair<Extents, Extents>>{{{2, 3}, {3, 4}},
-                                                                              {{2, 2, 3}, {3, 2}},
-                                                                              {{2, 3}, {2, 3, 2}},
-                                                                              {{2, 1, 1, 3}, {3, 3, 2}},
-                                                                              {{3}, {3}}}) {
-        const Value a = random(left);
-        const Value b = random(right);
+TEST_CASE_METHOD(Bench, "matmuls, with batches that broadcast and with vectors") {
+    for (const auto& [a_shape, b_shape] : std::vector<std::pair<Extents, Extents>>{{{2, 3}, {3, 4}},
+                                                                                   {{2, 2, 3}, {3, 2}},
+                                                                                   {{2, 3}, {2, 3, 2}},
+                                                                                   {{2, 1, 1, 3}, {3, 3, 2}},
+                                                                                   {{3}, {3}}}) {
+        const Value a = random(a_shape);
+        const Value b = random(b_shape);
         check_gradients(matmul(a, b), {a, b});
     }
 }
@@ -127,6 +160,33 @@ TEST_CASE_METHOD(Bench, "what no gradient reaches has none") {
     const Gradients found = gradients(sum_all(floor(x) + stop_gradient(x)), Values{x, unused});
     CHECK(!found[0]);
     CHECK(!found[1]);
+}
+
+TEST_CASE("an operator that does not say what its gradient is does not compile") {
+    STATIC_CHECK(Operator<Forgetful>);
+    STATIC_CHECK(!Operator<Silent>);
+    STATIC_CHECK(!Operator<Misdeclared>);
+    STATIC_CHECK(!Operator<TwoResults>);
+}
+
+TEST_CASE_METHOD(Bench, "a missing gradient rule is an error that names the node and the operator") {
+    const OriginScope scope(graph, {"/layer"});
+    const Value x = random({2, 2});
+    const Value other = random({2, 2});
+    const Value summed = graph.add(op::Collective{}, {x, scalar(graph, DType::I64, 0)});
+    CHECK_THROWS_WITH(gradient_of(summed, x), StartsWith("node '/layer': Collective has no gradient rule"));
+    CHECK(gradients(sum_all(summed + other), Values{other})[0]);
+
+    const Value slope = gradients(sum_all(fused_attention(other, other, x, other, {})), Values{x})[0];
+    CHECK_THROWS_WITH(gradient_of(slope, x), StartsWith("node '/layer': AttentionGrad has no gradient rule"));
+}
+
+TEST_CASE_METHOD(Bench, "a gradient rule that leaves out an input is an error") {
+    const Value a = random({2});
+    const Value b = random({2});
+    const Value y = graph.add(Forgetful{}, {a, b});
+    CHECK(gradients(sum_all(y), Values{a})[0]);
+    CHECK_THROWS_WITH(gradient_of(y, b), StartsWith("node '': Sum has no gradient rule for its input 1"));
 }
 
 TEST_CASE_METHOD(Bench, "a long chain needs no deep recursion", "[long]") {

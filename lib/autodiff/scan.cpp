@@ -53,16 +53,16 @@ private:
 };
 
 /// The sum over all steps of a captured value's gradient. For a weight matrix, which each step multiplies by,
-/// the factors are collected instead, for one long product after the loop.
+/// A and B of each step's matmul are collected instead, for one long matmul after the loop.
 Pick sum_over_steps(BackwardLoop& loop, Value captured, Value term) {
     if (!made_by<op::MatMul>(term) || term.rank() != 2) {
         const Value sum = argument(term.graph(), term.type());
         return loop.carry(zeros_like(captured), sum, sum + term);
     }
-    const Pick left = loop.collect(matrix_transpose(term.node().input(0)));
-    const Pick right = loop.collect(term.node().input(1));
-    return [left, right](const Scanned& outputs) {
-        return matmul(matrix_transpose(flatten(left(outputs), 0, 2)), flatten(right(outputs), 0, 2));
+    const Pick a = loop.collect(matrix_transpose(term.node().input(0)));
+    const Pick b = loop.collect(term.node().input(1));
+    return [a, b](const Scanned& outputs) {
+        return matmul(matrix_transpose(flatten(a(outputs), 0, 2)), flatten(b(outputs), 0, 2));
     };
 }
 

@@ -33,7 +33,10 @@ fs::path own_folder() {
 
 std::optional<fs::path> find_plugin(std::string_view name) {
     std::vector<fs::path> folders{own_folder() / "ortrain", own_folder().parent_path() / "lib/ortrain"};
-    if (const char* chosen = std::getenv("ORTRAIN_PLUGINS")) folders.insert(folders.begin(), chosen);
+    // Without /proc these are relative, and the working folder must not supply code.
+    std::erase_if(folders, [](const fs::path& folder) { return folder.is_relative(); });
+    if (const char* chosen = std::getenv("ORTRAIN_PLUGINS"); chosen != nullptr && *chosen != '\0')
+        folders.insert(folders.begin(), chosen);
     for (const fs::path& folder : folders) {
         fs::path path = folder / fmt::format("libortrain_{}.so", name);
         if (std::error_code ignored; fs::exists(path, ignored)) return path;

@@ -18,24 +18,6 @@ void shuffle(Rows& rows, uint64_t seed, int64_t round) {
     for (size_t left = rows.size(); left > 1; --left) std::swap(rows[left - 1], rows[random() % left]);
 }
 
-/// The padding that one more bucket can save at most, and its length.
-std::pair<int64_t, int64_t> best_new_bucket(std::span<const int32_t> sorted, const Extents& buckets) {
-    constexpr int64_t unit = 4;
-    constexpr int32_t shortest = 8;  // which the window of a convolution over tokens still fits
-    std::pair<int64_t, int64_t> best;
-    auto first = sorted.begin();
-    for (const int64_t bucket : buckets) {
-        const auto end = std::upper_bound(first, sorted.end(), bucket);
-        for (auto row = first; row != end;) {
-            const int64_t length = align_up(std::max(*row, shortest), unit);
-            row = std::upper_bound(row, end, length);
-            best = std::max(best, {(row - first) * (bucket - length), length});
-        }
-        first = end;
-    }
-    return best;
-}
-
 }  // namespace
 
 Rows all_rows(int64_t examples) {
@@ -60,43 +42,35 @@ RowSplit split_rows(int64_t examples, double fraction, uint64_t seed) {
     return {.training = {boundary, rows.end()}, .validation = {rows.begin(), boundary}};
 }
 
-Extents length_buckets(std::span<const int32_t> lengths, std::span<const int64_t> rows) {
-    if (lengths.empty() || rows.empty()) return {};
-    std::vector<int32_t> sorted;
-    sorted.reserve(rows.size());
-    for (const int64_t row : rows) sorted.push_back(lengths[row]);
-    std::ranges::sort(sorted);
-
-    // Each bucket is one more program to compile, so it has to earn its place.
-    constexpr size_t most_buckets = 12;
-    constexpr int64_t least_saving = 100;  // as a part of all tokens
-    const int64_t tokens = std::accumulate(sorted.begin(), sorted.end(), int64_t{0});
-    Extents buckets{sorted.back()};
-    while (buckets.size() < most_buckets) {
-        const auto [saving, length] = best_new_bucket(sorted, buckets);
-        if (saving * least_saving <= tokens) break;
-        buckets.insert(std::ranges::lower_bound(buckets, length), length);
-    }
-    return buckets;
-}
-
-Batches::Batches(Rows rows, int64_t batch_size, std::optional<uint64_t> seed,
-                 std::span<const int32_t> lengths, Remainder remainder)
-    : rows_(std::move(rows)), batch_size_(batch_size), seed_(seed), buckets_(length_buckets(lengths, rows_)) {
+Batches::Batches(Rows rows, int64_t batch_size, std::optional<uint64_t> seed, ExampleLengths lengths,
+                 Remainder remainder, Padding padding)
+    : rows_(std::move(rows)),
+      batch_size_(batch_size),
+      seed_(seed),
+      buckets_(length_buckets(lengths, rows_)),
+      padded_to_(padding == Padding::Coarse ? coarse_buckets(buckets_) : buckets_) {
     ensure(!rows_.empty(), "batches need rows");
     if (batch_size < 1) throw bad_input("the batch size is {}; make it 1 or more", batch_size);
-    dealt_ = std::ssize(rows_) - (remainder == Remainder::LeftOut ? std::ssize(rows_) % batch_size : 0);
+    used_ = std::ssize(rows_) - (remainder == Remainder::LeftOut ? std::ssize(rows_) % batch_size : 0);
     if (lengths.empty()) return;
-    bucket_of_.resize(lengths.size());
-    for (const int64_t row : rows_)
-        bucket_of_[row] = std::ranges::lower_bound(buckets_, lengths[row]) - buckets_.begin();
+    bucket_of_.resize(lengths.front().size());
+    for (const int64_t row : rows_) {
+        const auto is_too_short = [&](const Lengths& bucket) { return !fits_bucket(lengths, row, bucket); };
+        bucket_of_[row] = std::ranges::partition_point(buckets_, is_too_short) - buckets_.begin();
+    }
 }
 
-int64_t Batches::per_epoch() const { return divide_up(dealt_, batch_size_); }
+int64_t Batches::per_epoch() const { return divide_up(used_, batch_size_); }
+
+Extents Batches::sizes() const {
+    const int64_t rest = used_ % batch_size_;
+    if (rest == 0) return {batch_size_};
+    return used_ < batch_size_ ? Extents{rest} : Extents{batch_size_, rest};
+}
 
 std::span<const int64_t> Batches::at(int64_t step) {
     ensure(step >= 0, "steps count from 0");
-    ensure(dealt_ > 0, "the rows fill a batch, or may be a short one");
+    ensure(used_ > 0, "the rows fill a batch, or may be a short one");
     if (const int64_t epoch = step / per_epoch(); epoch != epoch_) {
         order_ = rows_;
         if (seed_) shuffle(order_, *seed_, epoch);
@@ -104,36 +78,36 @@ std::span<const int64_t> Batches::at(int64_t step) {
         if (!buckets_.empty()) group_by_length();
     }
     const int64_t start = step % per_epoch() * batch_size_;
-    return std::span(order_).subspan(start, std::min(batch_size_, dealt_ - start));
+    return std::span(order_).subspan(start, std::min(batch_size_, used_ - start));
 }
 
-int64_t Batches::length_at(int64_t step) {
-    if (buckets_.empty()) return 0;
+Lengths Batches::lengths_at(int64_t step) {
+    if (buckets_.empty()) return {};
     const std::span<const int64_t> rows = at(step);
     const int64_t longest = std::ranges::max(rows, {}, [&](int64_t row) { return bucket_of_[row]; });
-    return std::max(buckets_[bucket_of_[longest]], buckets_for(std::ssize(rows)).front());
+    return *std::ranges::lower_bound(buckets_for(std::ssize(rows)), buckets_[bucket_of_[longest]]);
 }
 
-std::span<const int64_t> Batches::buckets_for(int64_t size) const {
-    return size < batch_size_ && !buckets_.empty() ? std::span(buckets_).last(1) : buckets_;
+std::span<const Lengths> Batches::buckets_for(int64_t size) const {
+    return size < batch_size_ && !buckets_.empty() ? std::span(padded_to_).last(1) : padded_to_;
 }
 
 void Batches::group_by_length() {
     constexpr int64_t window = 50;  // batches
-    const int64_t full = dealt_ / batch_size_;
+    const int64_t full = used_ / batch_size_;
     const auto batch = [&](int64_t number) { return order_.begin() + number * batch_size_; };
     for (int64_t first = 0; first < full; first += window) {
-        const auto end = first + window < full ? batch(first + window) : order_.begin() + dealt_;
+        const auto end = first + window < full ? batch(first + window) : order_.begin() + used_;
         std::ranges::stable_sort(batch(first), end, {}, [&](int64_t row) { return bucket_of_[row]; });
     }
     if (!seed_) return;
 
     Rows turns = all_rows(full);
     shuffle(turns, *seed_, -2 - epoch_);  // rounds that neither an epoch nor the split has
-    Rows dealt = order_;
+    Rows mixed = order_;
     for (int64_t turn = 0; turn < full; ++turn)
-        std::copy_n(batch(turns[turn]), batch_size_, dealt.begin() + turn * batch_size_);
-    order_ = std::move(dealt);
+        std::copy_n(batch(turns[turn]), batch_size_, mixed.begin() + turn * batch_size_);
+    order_ = std::move(mixed);
 }
 
 }  // namespace ortrain

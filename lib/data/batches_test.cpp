@@ -50,7 +50,8 @@ TEST_CASE("buckets go where they save the most padding, and only if that is wort
     std::vector<int32_t> lengths(100, 7);
     lengths.insert(lengths.end(), 50, 30);
     lengths.insert(lengths.end(), {3, 97, 101});
-    CHECK(length_buckets(lengths, all_rows(std::ssize(lengths))) == Extents{8, 32, 101});
+    CHECK(length_buckets({&lengths, 1}, all_rows(std::ssize(lengths))) ==
+          std::vector<Lengths>{{8}, {32}, {101}});
 }
 
 TEST_CASE("every batch fits a length that was planned for its size, with little padding") {
@@ -58,12 +59,12 @@ TEST_CASE("every batch fits a length that was planned for its size, with little 
     for (size_t i = 0; i < lengths.size(); ++i)
         lengths[i] = static_cast<int32_t>(5 + 4000 / (10 + i * 37 % 191));
     const Rows rows = all_rows(std::ssize(lengths));
-    Batches batches(rows, 8, 1, lengths);
+    Batches batches(rows, 8, 1, {&lengths, 1});
     int64_t tokens = 0;
     int64_t padded = 0;
     for (int64_t step = 0; step < 3 * batches.per_epoch(); ++step) {
-        const int64_t length = batches.length_at(step);
-        REQUIRE(std::ranges::count(batches.buckets_for(std::ssize(batches.at(step))), length) == 1);
+        const int64_t length = batches.lengths_at(step).front();
+        REQUIRE(std::ranges::count(batches.buckets_for(std::ssize(batches.at(step))), Lengths{length}) == 1);
         for (const int64_t row : batches.at(step)) {
             REQUIRE(lengths[row] <= length);
             tokens += lengths[row];
@@ -75,8 +76,8 @@ TEST_CASE("every batch fits a length that was planned for its size, with little 
 
 TEST_CASE("a short batch gets the longest rows, but those that are left out are of any length") {
     const std::vector<int32_t> lengths{8, 90, 8, 8, 8};
-    Batches kept(all_rows(5), 2, 1, lengths);
-    Batches fixed(all_rows(5), 2, 1, lengths, Remainder::LeftOut);
+    Batches kept(all_rows(5), 2, 1, {&lengths, 1});
+    Batches fixed(all_rows(5), 2, 1, {&lengths, 1}, Remainder::LeftOut);
     REQUIRE(fixed.per_epoch() == 2);
     std::map<int64_t, int> seen;
     for (int64_t epoch = 0; epoch < 1000; ++epoch) {

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <algorithm>
 #include <filesystem>
 #include <string>
 
 #include "data/lazy_array.h"
-#include "data/npz.h"
+#include "data/length_buckets.h"
 #include "data/options.h"
+#include "formats/npz.h"
 
 namespace ortrain {
 
@@ -20,8 +22,11 @@ struct Contents {
     std::string preprocessing;
     std::vector<std::string> class_names;
 
+    std::vector<std::string> extra;  ///< the names of DataNeeds::extra, which stand in for no input
+
+    std::vector<std::vector<int32_t>> lengths;  ///< by ragged length, and then by example
+
     // Each of these is empty, or has an entry for each example.
-    std::vector<int32_t> lengths;
     std::vector<std::string> files;
     std::vector<int64_t> lines;
 
@@ -55,8 +60,12 @@ public:
     /// By class number. Empty where the classes have no names.
     const std::vector<std::string>& class_names() const { return contents_->class_names; }
 
-    /// The tokens of each example. Empty unless they differ and the model leaves the length open.
-    std::span<const int32_t> lengths() const { return contents_->lengths; }
+    /// Whether the loss reads the array by that name.
+    bool is_extra(const std::string& name) const { return std::ranges::count(contents_->extra, name) > 0; }
+
+    /// The ragged lengths, such as the tokens of each question and of each answer. A length is ragged only if
+    /// examples differ in it and the model leaves it open.
+    ExampleLengths lengths() const { return contents_->lengths; }
 
     /// "roses/1.jpg", "line 12" or "row 11"
     std::string example_name(int64_t row) const;
@@ -70,14 +79,14 @@ public:
     /// How much more it took while it was read.
     int64_t loading_bytes() const { return contents_->loading_bytes; }
 
-    /// Of the examples and the preprocessing; of pictures, only their names and sizes. It reads every array.
+    /// Of the examples and the preprocessing; of images, only their names and sizes. It reads every array.
     uint64_t fingerprint() const;
 
 private:
     std::shared_ptr<const Contents> contents_;
 };
 
-/// Reads any of the formats in docs/data.md. Pictures, tables and text become arrays that are named after
+/// Reads any of the formats in docs/data.md. Images, tables and text become arrays that are named after
 /// the model's inputs, and "labels". Files of arrays keep their own names, types and shapes.
 Dataset read_dataset(const std::filesystem::path& path, DataUse use, const DataOptions& options = {},
                      const DataNeeds& needs = {});

@@ -2,8 +2,8 @@
 
 #include <zlib.h>
 
-#include "data/idx.h"
-#include "data/test_damage.h"
+#include "formats/idx.h"
+#include "formats/test_damage.h"
 
 namespace ortrain {
 namespace {

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <vector>
 
 #include "data/spec.h"
 
@@ -16,9 +17,10 @@ public:
 
     /// Of one example, or of the longest.
     virtual Extents shape() const = 0;
-    virtual bool is_ragged() const { return false; }
+    virtual std::vector<RaggedAxis> ragged_axes() const { return {}; }
 
-    /// Writes one example, of any numeric type. Threads may call it at once.
+    /// Writes one example, of any numeric type, padded to the selection's lengths. Threads may call it at
+    /// once.
     virtual void write(int64_t row, const Selection& selection, DType dtype, std::byte* to) const = 0;
 
     /// For indices: an Error unless all are below `count`, which is how many of `what` the model has.

@@ -1,11 +1,12 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string_view>
 
-#include "data/options.h"
-
 namespace ortrain {
+
+enum class DecimalMark { Point, Comma };
 
 /// What a cell means under each decimal mark: both the same for 12, one for 1.5, and two things for 1,500.
 struct Meanings {

@@ -1,50 +1,18 @@
 #pragma once
 
-#include "base/error.h"
-#include "data/options.h"
+#include "data/encoders/feature_settings.h"
+#include "data/encoders/image_settings.h"
+#include "data/encoders/label_settings.h"
+#include "data/encoders/text_settings.h"
+#include "data/sources/source_settings.h"
 
 namespace ortrain {
 
-/// What reading the training data settled. A trained model carries it, as docs/data.md describes.
-struct Preprocessing {
-    /// One column of a table.
-    struct Feature {
-        enum class Encoding {
-            Number,  ///< (value - mean) / deviation
-            OneHot,  ///< an entry for each category
-            Binary,  ///< one entry: the position of the value among two categories
-        };
-
-        std::string column;
-        Encoding encoding = Encoding::Number;
-        double mean = 0;
-        double deviation = 1;
-        std::vector<std::string> categories;
-        std::optional<DecimalMark> decimal_mark;
-
-        int64_t width() const { return encoding == Encoding::OneHot ? std::ssize(categories) : 1; }
-    };
-
-    struct Text {
-        std::string tokenizer;  ///< the contents of its file
-        int64_t max_length = 0;
-        std::vector<std::string> columns;
-        std::string prompt_column;
-        std::string response_column;
-        std::string chat_template;  ///< for the model's users: the tokenizer decides it
-        std::optional<int32_t> end_id;
-        std::optional<int32_t> padding_id;
-    };
-
-    std::vector<std::string> label_columns;
-    std::vector<std::string> classes;
+/// What each encoder settled on the training data. A trained model carries it, as docs/data.md describes.
+struct Preprocessing : SourceState, LabelState {
     std::optional<ImageTransform> image;
-    std::vector<Feature> features;
-    std::optional<Text> text;
-
-    std::optional<DecimalMark> label_decimal_mark;
-    std::vector<std::string> ignored_columns;
-    bool numbered_columns = false;  ///< whether the table had no header
+    Features features;
+    std::optional<TextState> text;
 
     /// Nothing is settled where the text is empty. A damaged one is an Error, and a later version
     /// Unsupported.
@@ -55,8 +23,5 @@ struct Preprocessing {
     /// show in the examples themselves.
     std::string fingerprinted() const;
 };
-
-/// For a record that breaks its own rules.
-Error damaged_record(std::string_view reason);
 
 }  // namespace ortrain

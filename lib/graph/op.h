@@ -1,6 +1,7 @@
 #pragma once
 
 #include <concepts>
+#include <cstdint>
 #include <memory>
 #include <string_view>
 #include <typeindex>
@@ -9,16 +10,30 @@
 
 namespace ortrain {
 
+/// What an operator declares as its `gradient`, where that is no function.
+enum class GradientRule : uint8_t {
+    Zero,        ///< its results are constants to the backward pass, as sources and indices are
+    Missing,     ///< a backward pass that reaches it is an Error
+    InAutodiff,  ///< lib/autodiff has the rule, which needs the gradients of all its results
+};
+
+/// A gradient function is given one gradient, so it suits only an operator with one result.
+template <class T>
+concept HasGradientFunction = requires(const T& op, const Node& node, Value dy) {
+    { op.gradient(node, dy) } -> std::same_as<Gradients>;
+    { op.infer(Inputs()) } -> std::same_as<Type>;
+};
+
 /// An operator is a plain struct: its attributes as members, and its rules as functions.
 ///
 ///     static constexpr std::string_view name;
 ///     Type infer(Inputs) const;                         // or a vector, for several results
+///     Gradients gradient(const Node&, Value dy) const;  // or a static constexpr GradientRule of that name
 ///     bool operator==(const Self&) const = default;
 ///
 /// and whichever of these apply:
 ///
 ///     Value simplify(const Node&) const;                // something simpler and equal, or no value
-///     Gradients gradient(const Node&, Value dy) const;  // given that of its first result
 ///     Value expand(const Node&) const;                  // the same, made of simpler operators; or Values
 ///     size_t hash() const;                              // where many nodes differ in attributes alone
 ///     static constexpr bool broadcasts = true;          // its gradients may be larger than its inputs
@@ -26,6 +41,7 @@ template <class T>
 concept Operator = std::equality_comparable<T> && requires(const T& op, Inputs inputs) {
     { T::name } -> std::convertible_to<std::string_view>;
     op.infer(inputs);
+    requires HasGradientFunction<T> || std::same_as<decltype(T::gradient), const GradientRule>;
 };
 
 /// Any operator, by value.
@@ -47,7 +63,10 @@ public:
 
     std::vector<Type> infer(Inputs inputs) const { return rules_->infer(inputs); }
     Value simplify(const Node& node) const { return rules_->simplify(node); }
+
+    /// Empty for an operator whose `gradient` is a GradientRule.
     Gradients gradient(const Node& node, Value dy) const { return rules_->gradient(node, dy); }
+    bool has_zero_gradient() const { return rules_->has_zero_gradient(); }
 
     /// Empty for an operator that has no expansion.
     Values expand(const Node& node) const { return rules_->expand(node); }
@@ -68,6 +87,7 @@ private:
         virtual std::vector<Type> infer(Inputs inputs) const = 0;
         virtual Value simplify(const Node& node) const = 0;
         virtual Gradients gradient(const Node& node, Value dy) const = 0;
+        virtual bool has_zero_gradient() const = 0;
         virtual Values expand(const Node& node) const = 0;
     };
 
@@ -95,8 +115,12 @@ private:
             return {};
         }
         Gradients gradient(const Node& node, Value dy) const override {
-            if constexpr (requires { op.gradient(node, dy); }) return op.gradient(node, dy);
+            if constexpr (HasGradientFunction<T>) return op.gradient(node, dy);
             return {};
+        }
+        bool has_zero_gradient() const override {
+            if constexpr (!HasGradientFunction<T>) return T::gradient == GradientRule::Zero;
+            return false;
         }
         Values expand(const Node& node) const override {
             if constexpr (requires { op.expand(node); }) return Values{op.expand(node)};

@@ -47,7 +47,7 @@ int64_t bytes_of(Value value);
 using Values = std::vector<Value>;
 using Inputs = std::span<const Value>;
 
-/// One for each of a node's inputs. One that is absent, or "no value", is zero.
+/// One for each of a node's inputs, where "no value" is zero. The list may end after the last float input.
 using Gradients = std::vector<Value>;
 
 }  // namespace ortrain

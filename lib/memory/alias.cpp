@@ -76,11 +76,13 @@ private:
         }
     }
 
-    /// Whether one ends where the other begins. A smaller heir would keep the difference from being freed.
+    /// Whether one ends where the other begins. A smaller heir keeps the difference from being freed, so that
+    /// may be no more than some padding.
     bool can_replace(BufferId old, BufferId fresh, int step) const {
+        const int64_t unused = program_.buffers[old].bytes - program_.buffers[fresh].bytes;
         return plan_.block_of_buffer[old] >= 0 && ends_[old] == step + 1 && !pins_[old].to_end &&
                plan_.block_of_buffer[fresh] < 0 && !grouped_.contains(old) && !grouped_.contains(fresh) &&
-               program_.buffers[old].bytes == program_.buffers[fresh].bytes;
+               unused >= 0 && unused <= program_.buffers[old].bytes / 1024;
     }
 
     /// Whether the output would be the only one in the block, and may lie over every input that is in it.

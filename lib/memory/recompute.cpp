@@ -41,7 +41,7 @@ public:
     explicit Round(Program& program)
         : program_(program),
           uses_(program),
-          counts_(buffers_before_products(program)),
+          counts_(buffers_before_gemms(program)),
           steps_(program.kernels.size()) {
         const std::vector<int> order = schedule(program);
         for (int step = 0; step < std::ssize(order); ++step) steps_[order[step]] = step;
@@ -50,13 +50,13 @@ public:
 
     int64_t peak_bytes() const { return peak_bytes_; }
 
-    /// Of at most so many kernels, with or without products among them.
-    std::optional<Recipe> recipe_for(BufferId buffer, size_t kernels, bool products) const {
+    /// Of at most so many kernels, with or without GEMMs among them.
+    std::optional<Recipe> recipe_for(BufferId buffer, size_t kernels, bool gemms) const {
         if (!waits_through_peak(buffer)) return std::nullopt;
         Recipe recipe{buffer, *std::ranges::find_if(uses_.readers[buffer],
                                                     [&](int reader) { return is_late(reader); })};
         recipe.saved = bytes_of(buffer);
-        const bool found = add_maker(recipe, buffer, kernels, products);
+        const bool found = add_maker(recipe, buffer, kernels, gemms);
         return found && 2 * recipe.saved >= bytes_of(buffer) ? std::optional(recipe) : std::nullopt;
     }
 
@@ -117,7 +117,7 @@ private:
                std::ranges::none_of(uses_.readers[buffer], at_peak);
     }
 
-    bool can_repeat(BufferId buffer, const Recipe& recipe, bool products) const {
+    bool can_repeat(BufferId buffer, const Recipe& recipe, bool gemms) const {
         if (!uses_.is_private(buffer)) return false;
         const int place = uses_.writers[buffer].front();
         const Kernel& kernel = program_.kernels[place];
@@ -125,13 +125,13 @@ private:
         const auto changes = [&](const View& input) {
             return uses_.changes_between(input.buffer, place, recipe.before);
         };
-        return kernel.outputs.size() == 1 && (is_cheap || products) &&
+        return kernel.outputs.size() == 1 && (is_cheap || gemms) &&
                std::ranges::none_of(kernel.inputs, changes);
     }
 
     /// An input that would have died before the peak is made again too if it is large, and otherwise kept.
-    bool add_maker(Recipe& recipe, BufferId buffer, size_t limit, bool products) const {
-        if (recipe.kernels.size() == limit || !can_repeat(buffer, recipe, products)) return false;
+    bool add_maker(Recipe& recipe, BufferId buffer, size_t limit, bool gemms) const {
+        if (recipe.kernels.size() == limit || !can_repeat(buffer, recipe, gemms)) return false;
         const int place = uses_.writers[buffer].front();
         recipe.kernels.insert(place);
         recipe.seconds += cost_of(program_.kernels[place]).seconds();
@@ -142,7 +142,7 @@ private:
             if (is_remade || recipe.kept.contains(needed)) continue;
             const bool would_die = last_steps_[needed] < peak_step_;
             if (would_die && 4 * bytes_of(needed) > bytes_of(recipe.buffer) &&
-                add_maker(recipe, needed, limit, products))
+                add_maker(recipe, needed, limit, gemms))
                 continue;
             recipe.kept.insert(needed);
             if (would_die) recipe.saved -= bytes_of(needed);
@@ -197,16 +197,25 @@ std::vector<Recipe> recipes_by_merit(const Round& round, const Program& program)
     return recipes;
 }
 
+/// Whether the buffer waits for its late readers through nothing but Maps, as logits do. All of those will
+/// take it piece by piece if it is large.
+bool is_within_a_stretch(const Program& program, const Recipe& recipe) {
+    const auto first = program.kernels.begin();
+    return std::all_of(first + *recipe.kernels.rbegin() + 1, first + recipe.before, is_map);
+}
+
 }  // namespace
 
 void recompute_cheaply(Program& program) {
-    // Products come second, as they may need what the Maps make. Only the shallowest are fast enough.
+    // GEMMs come second, as they may need what the Maps make. Only the shallowest are fast enough.
     constexpr double least_bytes_a_second = 6.5e9;
-    for (const bool products : {false, true}) {
+    for (const bool gemms : {false, true}) {
         Round round(program);
         for (BufferId buffer = 0; buffer < std::ssize(program.buffers); ++buffer) {
-            const auto recipe = round.recipe_for(buffer, 2, products);
-            if (recipe && (!products || recipe->merit() >= least_bytes_a_second)) round.accept(*recipe);
+            const auto recipe = round.recipe_for(buffer, 2, gemms);
+            if (!recipe) continue;
+            if (!gemms || (recipe->merit() >= least_bytes_a_second && !is_within_a_stretch(program, *recipe)))
+                round.accept(*recipe);
         }
         round.apply();
     }

@@ -7,7 +7,7 @@
 namespace ortrain {
 
 /// Where it costs next to nothing: what one Map makes of buffers that are kept anyway, such as the output of
-/// an activation or a norm, the random numbers of dropout, and a product that widens a few channels.
+/// an activation or a norm, the random numbers of dropout, and a matmul that widens a few channels.
 void recompute_cheaply(Program& program);
 
 /// Whatever takes the least time for each byte, until the peak has fallen by `bytes` or can fall no further.

@@ -38,10 +38,10 @@ public:
                 holds += std::min(holdings_[input.buffer].bytes, tasks_[kernel].allocates - holds);
                 holdings_[input.buffer].read_in_parts |= input.offset != 0;
             }
-            tasks_[kernel].lazy = holds < tasks_[kernel].allocates && !is_product(program.kernels[kernel]);
+            tasks_[kernel].lazy = holds < tasks_[kernel].allocates && !is_gemm(program.kernels[kernel]);
             tasks_[kernel].waiting = static_cast<int>(graph_.predecessors[kernel].size());
         }
-        stretch_exchanges(program);
+        stretch_collectives(program);
     }
 
     std::vector<int> order() && {
@@ -63,7 +63,7 @@ private:
         bool lazy = false;  ///< runs only on demand. Its successors are unblocked as soon as it is
         int waiting = 0;    ///< for so many predecessors
         bool done = false;
-        bool starts = false;    ///< an exchange
+        bool starts = false;    ///< a collective
         bool finishes = false;  ///< one
     };
 
@@ -77,9 +77,9 @@ private:
         bool read_in_parts = false;
     };
 
-    /// An exchange starts as soon as it can, and finishes only when the next one needs its turn. So the next
-    /// waits for it to start, not to finish, and then pulls the finish ahead of itself.
-    void stretch_exchanges(const Program& program) {
+    /// A collective starts as soon as it can, and finishes only when the next one is ready to start. So the
+    /// next waits for it to start, not to finish, and then pulls the finish ahead of itself.
+    void stretch_collectives(const Program& program) {
         int last_start = -1;
         for (int kernel = 0; kernel < std::ssize(tasks_); ++kernel) {
             Task& task = tasks_[kernel];

@@ -27,7 +27,7 @@ struct Import {
     Intercept intercept;
     Obstacles obstacles;
     std::vector<Computation::Update> updates;
-    uint32_t streams = 0;
+    uint32_t streams = options.first_stream;
     int64_t subgraph_uses = 0;
 };
 
@@ -131,7 +131,7 @@ private:
     }
 
     Binding import_weight(const Weight& weight) {
-        if (!weight.tie) return parameter(graph(), weight.name, weight.value);
+        if (!weight.tie) return parameter(graph(), options().prefix + weight.name, weight.value);
         Binding original = look_up(weight.tie->to);
         if (!weight.tie->transposed || std::holds_alternative<Blocked>(original)) return original;
         return matrix_transpose(value_if_read(weight.tie->to));
@@ -139,7 +139,7 @@ private:
 
     /// What a name stands for that no node of this graph defines.
     Binding import_source(std::string_view name) {
-        const OriginScope origin(graph(), {std::string(name)});
+        const OriginScope origin(graph(), {options().prefix + std::string(name)});
         if (weights_.contains(name)) return import_weight(*weights_.at(name));
         if (inputs_.contains(name)) return import_input(*inputs_.at(name));
         if (const auto found = source_.initializers.find(name); found != source_.initializers.end()) {
@@ -208,7 +208,7 @@ private:
                     const NameSet& needed) {
         std::vector<bool> wanted;
         for (const std::string& name : node.outputs) wanted.push_back(needed.contains(name));
-        const OriginScope origin(graph(), {node.name});
+        const OriginScope origin(graph(), {options().prefix + node.name});
         Call call(node, intercepted(node, inputs), std::move(wanted), *this);
         Items outputs = entry.decomposition(call);
         call.check_all_read();

@@ -24,6 +24,12 @@ struct ImportOptions {
     /// constants.
     std::vector<Weight> parameters;
 
+    /// Goes before the names of its parameters and nodes, where a Graph has several models.
+    std::string prefix;
+
+    /// Of its random numbers.
+    uint32_t first_stream = 0;
+
     Mode batch_norm = Mode::AsExported;
     Mode dropout = Mode::AsExported;
 

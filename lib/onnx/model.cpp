@@ -224,7 +224,7 @@ Model Model::from_bytes(std::span<const std::byte> bytes) { return Model(Content
 const std::filesystem::path& Model::path() const { return contents_->stored->path; }
 
 std::vector<std::filesystem::path> Model::files() const {
-    std::vector<std::filesystem::path> files = contents_->stored->side_files;
+    std::vector<std::filesystem::path> files = contents_->stored->external_files;
     files.push_back(path());
     return files;
 }
@@ -353,7 +353,7 @@ void Model::save_training_graph(const std::filesystem::path& path, const OnnxGra
     }
     StoredModel training_graph = encode(exported, overridable);
     training_graph.path = this->path();
-    training_graph.side_files = contents_->stored->side_files;
+    training_graph.external_files = contents_->stored->external_files;
     add_recipe(training_graph, *contents_->as_loaded, settings, parameters);
     write_model(std::move(training_graph), path);
 }

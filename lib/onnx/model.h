@@ -36,16 +36,16 @@ public:
     /// A file that is missing, truncated or not valid ONNX is an Error that names it and the cause.
     static Model load(const std::filesystem::path& path);
 
-    /// The same, but it keeps a copy of the weights, where load() goes on reading them from their files.
+    /// As load(), but it keeps a copy of the weights, where load() goes on reading them from their files.
     static Model load_copy(const std::filesystem::path& path);
 
-    /// The same from a file's bytes, which it copies. Such a model can have no side files.
+    /// Loads a model from a file's bytes, which it copies. Such a model can have no external data.
     static Model from_bytes(std::span<const std::byte> bytes);
 
     /// For one from bytes, only what messages call it.
     const std::filesystem::path& path() const;
 
-    /// That, and the side files that hold its weights.
+    /// The model's file, and the external data files that hold its weights.
     std::vector<std::filesystem::path> files() const;
 
     /// For a recipe's source, those of the source.

@@ -16,7 +16,7 @@ struct Weight {
         Constant,   ///< an epsilon, a mask, a table: left alone unless the user names it
     };
 
-    /// It is a second copy of another weight, and takes its value from that one.
+    /// A tied weight is a second copy of another, and takes its value from that one.
     struct Tie {
         std::string to;
         bool transposed = false;

@@ -39,8 +39,8 @@ std::vector<Type> op::AttentionGrad::infer(Inputs inputs) {
 
 Values op::AttentionGrad::expand(const Node& node) const {
     const Value dy = node.input(4);
-    const Value d_product = score_gradient(forward, node, dy) * forward.scale;
-    return {matmul(d_product, node.input(1)), matmul(matrix_transpose(d_product), node.input(0)),
+    const Value d_dots = score_gradient(forward, node, dy) * forward.scale;
+    return {matmul(d_dots, node.input(1)), matmul(matrix_transpose(d_dots), node.input(0)),
             matmul(matrix_transpose(weights_of(forward, node)), dy)};
 }
 

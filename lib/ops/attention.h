@@ -19,9 +19,10 @@ struct Attention {
     bool operator==(const Attention&) const = default;
 };
 
-/// q, k, v, bias, dy -> dq, dk, dv. It has no gradient of its own; its expansion has.
+/// q, k, v, bias, dy -> dq, dk, dv. Expand it before differentiating again.
 struct AttentionGrad {
     static constexpr std::string_view name = "AttentionGrad";
+    static constexpr GradientRule gradient = GradientRule::Missing;
     Attention forward;
 
     static std::vector<Type> infer(Inputs inputs);

@@ -55,10 +55,10 @@ struct Targets {
 Gradients replace_gradients(const Targets& targets, Value base, Value updates, Value dy) {
     Graph& graph = base.graph();
     const Shape& shape = targets.indices.shape();
-    const Value turn = reshape(iota(graph, product(shape)), shape);
+    const Value order = reshape(iota(graph, product(shape)), shape);
     const Value nobody = full(graph, {DType::I64, {base.dim(targets.axis)}}, -1);
-    const Value last = scatter(Combine::Replace, nobody, targets.indices, turn, 0);
-    const Value survives = equal(gather(last, targets.indices, 0), turn);
+    const Value last = scatter(Combine::Replace, nobody, targets.indices, order, 0);
+    const Value survives = equal(gather(last, targets.indices, 0), order);
     const Axes trailing = axis_range(survives.rank(), updates.rank() - targets.axis);
     return {targets.write(Combine::Replace, dy, zeros_like(updates)),
             {},

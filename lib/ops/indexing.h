@@ -31,6 +31,7 @@ struct Scatter {
 /// Where the k largest or smallest elements lie along an axis, the most extreme first. Ties keep their order.
 struct TopK {
     static constexpr std::string_view name = "TopK";
+    static constexpr GradientRule gradient = GradientRule::Zero;
     int axis = 0;
     Dim k;
     bool largest = true;

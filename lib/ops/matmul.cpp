@@ -28,9 +28,14 @@ Gradients op::MatMul::gradient(const Node& node, Value dy) {
     const Value a = node.input(0);
     const Value b = node.input(1);
     const Value da = matmul(dy, matrix_transpose(b));
-    // A weight that the whole batch shares gets one long product, and not a sum of many.
+    // A weight that the whole batch shares gets one long matmul, and not a sum of many.
     return {da, b.rank() == 2 ? matmul(matrix_transpose(rows_of(a)), rows_of(dy))
                               : matmul(matrix_transpose(a), dy)};
+}
+
+Gradients op::MaskedMatMul::gradient(const Node& node, Value dy) {
+    const Value da = node.graph->add(MaskedMatMul{}, {dy, matrix_transpose(node.input(1)), node.input(2)});
+    return {da, matmul(matrix_transpose(node.input(0)), dy)};
 }
 
 Value op::MaskedMatMul::expand(const Node& node) { return matmul(node.input(0), node.input(1)); }

@@ -20,7 +20,7 @@ struct MaskedMatMul {
     static constexpr std::string_view name = "MaskedMatMul";
 
     static Type infer(Inputs inputs) { return MatMul::infer(inputs.first(2)); }
-    static Gradients gradient(const Node& node, Value dy) { return MatMul::gradient(node, dy); }
+    static Gradients gradient(const Node& node, Value dy);
     static Value expand(const Node& node);
     bool operator==(const MaskedMatMul&) const = default;
 };

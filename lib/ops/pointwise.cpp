@@ -1,6 +1,7 @@
 #include "ops/pointwise.h"
 
 #include <algorithm>
+#include <array>
 #include <numbers>
 
 #include "ops/movement.h"
@@ -9,21 +10,6 @@
 
 namespace ortrain {
 namespace {
-
-bool accepts(ScalarOp function, DType dtype) {
-    switch (function) {
-        case ScalarOp::Not: return dtype == DType::Bool;
-        case ScalarOp::And:
-        case ScalarOp::Or:
-        case ScalarOp::Xor: return !is_float(dtype);
-        case ScalarOp::Cast:
-        case ScalarOp::Equal:
-        case ScalarOp::Max:
-        case ScalarOp::Min:
-        case ScalarOp::Where: return true;
-        default: return needs_floats(function) ? is_float(dtype) : dtype != DType::Bool;
-    }
-}
 
 /// The powers that exporters write for squares and roots, as cheaper arithmetic.
 Value simplify_power(Value base, double exponent) {
@@ -55,49 +41,11 @@ Value simplify_uniform(ScalarOp function, Inputs in) {
 /// dy where `wins`, half of it where the two operands tie, and nothing elsewhere.
 Value share(Value wins, Value ties, Value dy) { return where(wins, dy, where(ties, dy * 0.5, 0)); }
 
-Value unary_gradient(ScalarOp function, Value x, Value y, Value dy) {
-    switch (function) {
-        case ScalarOp::Cast: return cast(dy, x.dtype());
-        case ScalarOp::Neg: return -dy;
-        case ScalarOp::Abs: return dy * sign(x);
-        case ScalarOp::Relu: return where(y > 0, dy, 0);
-        case ScalarOp::Sqrt: return dy / (2 * y);
-        case ScalarOp::Exp: return dy * y;
-        case ScalarOp::Expm1: return dy * (y + 1);
-        case ScalarOp::Log: return dy / x;
-        case ScalarOp::Log1p: return dy / (x + 1);
-        case ScalarOp::Tanh: return dy * (1 - y * y);
-        case ScalarOp::Sigmoid: return dy * (y * (1 - y));
-        case ScalarOp::Erf: return dy * (exp(-(x * x)) * (2 * std::numbers::inv_sqrtpi));
-        case ScalarOp::Sin: return dy * cos(x);
-        case ScalarOp::Cos: return dy * -sin(x);
-        case ScalarOp::Tan: return dy * (1 + y * y);
-        case ScalarOp::Asin: return dy / sqrt(1 - x * x);
-        case ScalarOp::Acos: return -dy / sqrt(1 - x * x);
-        case ScalarOp::Atan: return dy / (1 + x * x);
-        case ScalarOp::Sinh: return dy * pointwise(ScalarOp::Cosh, {x});
-        case ScalarOp::Cosh: return dy * pointwise(ScalarOp::Sinh, {x});
-        case ScalarOp::Asinh: return dy / sqrt(x * x + 1);
-        case ScalarOp::Acosh: return dy / sqrt(x * x - 1);
-        case ScalarOp::Atanh: return dy / (1 - x * x);
-        default: return {};  // Sign and the roundings are flat
-    }
-}
-
-Gradients binary_gradients(ScalarOp function, Value a, Value b, Value y, Value dy) {
-    switch (function) {
-        case ScalarOp::Add: return {dy, dy};
-        case ScalarOp::Sub: return {dy, -dy};
-        case ScalarOp::Mul: return {dy * b, dy * a};
-        case ScalarOp::Div: return {dy / b, -(dy / b) * y};
-        case ScalarOp::Rem: return {dy, -dy * round((a - y) / b)};
-        case ScalarOp::Max: return {share(a > b, equal(a, b), dy), share(b > a, equal(a, b), dy)};
-        case ScalarOp::Min: return {share(a < b, equal(a, b), dy), share(b < a, equal(a, b), dy)};
-        case ScalarOp::Pow:  // both are zero where their formulas would give 0 x inf
-            return {where(equal(b, 0), 0, dy * b * pow(a, b - 1)),
-                    where(equal(a, 0) & (b >= 0), 0, dy * y * log(a))};
-        default: return {};
-    }
+/// Holds each row of scalar.def to one gradient for each operand.
+template <size_t arity, size_t count>
+Gradients one_for_each(const std::array<Value, count>& gradients) {
+    static_assert(count == arity, "a scalar operation needs a gradient, or `zero`, for each operand");
+    return {gradients.begin(), gradients.end()};
 }
 
 }  // namespace
@@ -115,7 +63,8 @@ Type op::Pointwise::infer(Inputs inputs) const {
         }
         result.shape = broadcast_shapes(result.shape, operand.shape());
     }
-    if (!accepts(function, result.dtype)) throw bad_input("{} is not defined on {}", function, result.dtype);
+    if (!is_defined_on(function, result.dtype))
+        throw bad_input("{} is not defined on {}", function, result.dtype);
     if (function == ScalarOp::Cast) result.dtype = cast_to;
     if (is_comparison(function)) result.dtype = DType::Bool;
     return result;
@@ -134,9 +83,19 @@ Value op::Pointwise::simplify(const Node& node) const {
 }
 
 Gradients op::Pointwise::gradient(const Node& node, Value dy) const {
-    if (function == ScalarOp::Where) return {{}, where(node.input(), dy, 0), where(node.input(), 0, dy)};
-    if (arity(function) == 1) return {unary_gradient(function, node.input(), node.output(), dy)};
-    return binary_gradients(function, node.input(0), node.input(1), node.output(), dy);
+    using enum ScalarOp;
+    const Value a = node.input(0);
+    const Value b = node.inputs.size() > 1 ? node.input(1) : Value();
+    const Value y = node.output();
+    const Value zero;
+    // NOLINTBEGIN(bugprone-branch-clone)
+    switch (function) {
+#define SCALAR_OP(name, arity, types, onnx, ...) \
+    case ScalarOp::name: return one_for_each<arity>(std::array{__VA_ARGS__});
+#include "ops/scalar.def"
+    }
+    // NOLINTEND(bugprone-branch-clone)
+    bug("a scalar operation is unknown");
 }
 
 Value pointwise(ScalarOp function, std::initializer_list<Operand> operands) {

@@ -19,9 +19,10 @@ struct Pointwise {
     bool operator==(const Pointwise&) const = default;
 };
 
-/// Its input, which the reverse sweep takes for a constant.
+/// The identity, whose result the backward pass takes for a constant.
 struct StopGradient {
     static constexpr std::string_view name = "StopGradient";
+    static constexpr GradientRule gradient = GradientRule::Zero;
 
     static Type infer(Inputs inputs) { return inputs[0].type(); }
     bool operator==(const StopGradient&) const = default;

@@ -19,6 +19,7 @@ struct MaxPool {
 /// Where MaxPool's results lie in the flattened input, as ONNX's Indices output.
 struct MaxPoolIndices {
     static constexpr std::string_view name = "MaxPoolIndices";
+    static constexpr GradientRule gradient = GradientRule::Zero;
     Window window;
 
     Type infer(Inputs inputs) const;

@@ -11,11 +11,15 @@
 namespace ortrain {
 namespace {
 
-Value count_where(Value condition, const Axes& axes) { return reduce_sum(cast(condition, DType::I64), axes); }
+/// A float32 counts faster than an integer, but stops at 2^24.
+Value count_where(Value condition, const Axes& axes) {
+    Dim most = 1;
+    for (const int axis : axes) most = most * condition.dim(axis);
+    return reduce_sum(cast(condition, most.upper_bound() <= 1 << 24 ? DType::F32 : DType::I64), axes);
+}
 
-/// Ties are counted in integers, where a float would stop at 2^24, or at 256 in bfloat16.
 Value extremum_gradient(Value x, Value extremum, const Axes& axes, Value dy) {
-    // A fused kernel may hold a half with more bits than were stored, unless a cast rounds it.
+    // A fused kernel may hold an fp16 or bf16 with more bits than were stored, unless a cast rounds it.
     const DType exact = size_of(x.dtype()) == 2 ? DType::F32 : x.dtype();
     const Value ties = equal(cast(x, exact), cast(extremum, exact));
     return where(ties, dy / cast(count_where(ties, axes), dy.dtype()), 0);
@@ -25,7 +29,7 @@ Value extremum_gradient(Value x, Value extremum, const Axes& axes, Value dy) {
 Value product_of_others(Value x, const Axes& axes) {
     const Value is_zero = equal(x, 0);
     const Value nonzero = where(is_zero, 1, x);
-    const Value other_zeros = count_where(is_zero, axes) - cast(is_zero, DType::I64);
+    const Value other_zeros = reduce_sum(cast(is_zero, DType::I64), axes) - cast(is_zero, DType::I64);
     return where(equal(other_zeros, 0), reduce(Combine::Product, nonzero, axes) / nonzero, 0);
 }
 
@@ -83,7 +87,7 @@ Value reduce_max(Value x, Axes axes) { return reduce(Combine::Max, x, std::move(
 Value reduce_min(Value x, Axes axes) { return reduce(Combine::Min, x, std::move(axes)); }
 
 Value reduce_mean(Value x, Axes axes) {
-    // A half cannot hold the sum of a large tensor, nor even its size.
+    // fp16 and bf16 cannot hold the sum of a large tensor, nor even its size.
     if (is_float(x.dtype()) && size_of(x.dtype()) < 4) {
         return cast(reduce_mean(cast(x, DType::F32), std::move(axes)), x.dtype());
     }

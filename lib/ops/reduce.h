@@ -34,7 +34,8 @@ struct Cumulate {
 
 namespace ortrain {
 
-/// These keep the reduced axes, with extent 1; squeeze() drops them. With no axes, nothing is reduced.
+/// The reductions keep the reduced axes, with extent 1; squeeze() drops them. With no axes, nothing is
+/// reduced.
 Value reduce(Combine combine, Value x, Axes axes);
 Value reduce_sum(Value x, Axes axes);
 Value reduce_max(Value x, Axes axes);

@@ -1,45 +1,69 @@
 #pragma once
 
+#include <array>
+#include <cstddef>
 #include <cstdint>
 #include <string_view>
 
+#include "base/dtype.h"
+
 namespace ortrain {
 
-/// The functions of one element that pointwise nodes and fused kernels are made of.
-/// Operands share a type, which is also the result's, except where noted. Each is ONNX's operator of
-/// that name, NaN included; integer arithmetic wraps, and an integer divided by zero gives zero.
-/// The functions below tell what each takes by its place in this list.
-// clang-format off
+/// The functions of one element that pointwise nodes and fused kernels are made of. scalar.def has their
+/// table.
 enum class ScalarOp : uint8_t {
-    // One operand.
-    Cast,  ///< to any type
-    Neg, Abs, Sign, Relu,
-    Floor, Ceil, Round,
-    Sqrt, Exp, Log, Tanh, Sigmoid, Erf,
-    Expm1, Log1p,  ///< exp(x) - 1 and log(1 + x), accurate near zero
-    Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh, Asinh, Acosh, Atanh,
-    Not,  ///< of a bool
-    // Two operands.
-    Add, Sub, Mul, Div, Pow, Max, Min,
-    Rem,                        ///< with the sign of the dividend, as C's % and fmod
-    And, Or, Xor,               ///< of bools, or of the bits of integers
-    Equal, Less, LessOrEqual,  ///< give a bool
-    // Three operands.
-    Where,  ///< a bool, then the values for true and false
+#define SCALAR_OP(name, ...) name,
+#include "ops/scalar.def"
 };
-// clang-format on
 
-constexpr int arity(ScalarOp op) {
-    if (op == ScalarOp::Where) return 3;
-    return op < ScalarOp::Add ? 1 : 2;
+/// The types that a ScalarOp is defined on. Its operands share one, which is also the result's unless that is
+/// a bool.
+enum class ScalarTypes : uint8_t {
+    Any,
+    Numbers,  ///< floats and integers
+    Floats,
+    Bits,  ///< bools, or the bits of integers
+    Bools,
+    AnyToBool,
+    NumbersToBool,
+};
+
+struct ScalarOpInfo {
+    ScalarOp op;
+    std::string_view name;
+    int arity;
+    ScalarTypes types;
+};
+
+/// In the order of the enum.
+inline constexpr std::array scalar_ops{
+#define SCALAR_OP(name, arity, types, ...) ScalarOpInfo{ScalarOp::name, #name, arity, ScalarTypes::types},
+#include "ops/scalar.def"  // NOLINT(readability-duplicate-include)
+};
+
+constexpr const ScalarOpInfo& info_of(ScalarOp op) { return scalar_ops[static_cast<size_t>(op)]; }
+constexpr std::string_view format_as(ScalarOp op) { return info_of(op).name; }
+constexpr int arity(ScalarOp op) { return info_of(op).arity; }
+
+constexpr bool is_comparison(ScalarOp op) {
+    return info_of(op).types == ScalarTypes::AnyToBool || info_of(op).types == ScalarTypes::NumbersToBool;
 }
 
-constexpr bool is_comparison(ScalarOp op) { return op >= ScalarOp::Equal && op <= ScalarOp::LessOrEqual; }
-
 /// Whether it is defined on floats alone.
-constexpr bool needs_floats(ScalarOp op) { return op >= ScalarOp::Floor && op <= ScalarOp::Atanh; }
+constexpr bool needs_floats(ScalarOp op) { return info_of(op).types == ScalarTypes::Floats; }
 
-std::string_view format_as(ScalarOp op);
+constexpr bool is_defined_on(ScalarOp op, DType dtype) {
+    switch (info_of(op).types) {
+        case ScalarTypes::Any:
+        case ScalarTypes::AnyToBool: return true;
+        case ScalarTypes::Numbers:
+        case ScalarTypes::NumbersToBool: return dtype != DType::Bool;
+        case ScalarTypes::Floats: return is_float(dtype);
+        case ScalarTypes::Bits: return !is_float(dtype);
+        case ScalarTypes::Bools: return dtype == DType::Bool;
+    }
+    return false;
+}
 
 /// How several elements become one. Max and Min propagate NaN, and on bools are "any" and "all".
 enum class Combine : uint8_t {

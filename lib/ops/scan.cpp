@@ -9,6 +9,7 @@
 #include "ops/convolution.h"
 #include "ops/matmul.h"
 #include "ops/movement.h"
+#include "ops/pointwise.h"
 #include "ops/sources.h"
 
 namespace ortrain {
@@ -25,15 +26,6 @@ Type sequence_type(const Dim& length, Type element) {
 }
 
 bool may_match(const Type& a, const Type& b) { return a.dtype == b.dtype && may_be_equal(a.shape, b.shape); }
-
-void copy_node(Graph& graph, const Node& node, Copies& copies) {
-    Values inputs;
-    for (const Value input : node.inputs) inputs.push_back(copies.at(input));
-    const OriginScope scope(graph, {node.origin->name, std::max(node.origin->phase, graph.origin().phase)});
-    const Value first = graph.add(node.op, std::move(inputs));
-    copies.emplace(node.output(), first);
-    for (int i = 1; i < std::ssize(node.types); ++i) copies.emplace(node.output(i), first.node().output(i));
-}
 
 /// nodes_behind() without the older nodes, so that a loop costs nothing for all that came before it.
 std::vector<const Node*> nodes_since(int first_id, Values pending) {
@@ -55,13 +47,11 @@ bool is_costly(const Node& node) {
     return node.as<op::MatMul>() || node.as<op::Conv>() || node.as<op::ConvGradInput>();
 }
 
-/// How many nodes it comes to, with every step of every loop within it spelt out.
-double unrolled_size(const Node& node) {
-    const auto* loop = node.as<op::Scan>();
-    if (loop == nullptr) return 1;
-    double step = 0;
-    for (const Node* inner : nodes_behind(loop->body->results)) step += unrolled_size(*inner);
-    return step * static_cast<double>(node.input(loop->states).dim(0).lower_bound());
+/// A cell adds its projected input to its matmul. Taping the sum spares the gradient reading both.
+void tape_sum_instead(Value sum, std::span<Value> costly) {
+    if (!is_pointwise(sum, ScalarOp::Add)) return;
+    const auto term = std::ranges::find_first_of(costly, sum.node().inputs);
+    if (term != costly.end() && term->type() == sum.type()) *term = sum;
 }
 
 /// Moves what a step built on its arguments into a body, and makes the Scan round it.
@@ -82,8 +72,11 @@ public:
             if (node->as<op::Random>()) draw_for_each_step(*node);
             if (std::ranges::none_of(node->inputs, [&](Value input) { return varies(input); })) continue;
             for (const Value input : node->inputs) inside(input);
+            const OriginScope origin(
+                body_->graph, {node->origin->name, std::max(node->origin->phase, graph().origin().phase)});
             copy_node(body_->graph, *node, copies_);
             for (const Value output : node->outputs()) varying_.insert(output);
+            tape_sum_instead(copies_.at(node->output()), std::span(tape).subspan(states_.size()));
             if (is_costly(*node)) tape.push_back(copies_.at(node->output()));
         }
         for (const Value state : results.states) body_->results.push_back(inside(state));
@@ -235,16 +228,14 @@ Scanned scan(const Scanned& inputs, bool reverse, const std::function<Scanned(co
     return Closer(inputs, arguments, first_id).close(results, reverse);
 }
 
-Value argument(Graph& graph, Type type) { return graph.add(op::Argument{graph.size(), std::move(type)}); }
-
-Values copy_into(Graph& graph, Inputs values, Copies& copies) {
-    const auto is_copied = [&](Value value) { return copies.contains(value); };
-    for (const Node* node : nodes_behind(values)) {
-        if (!std::ranges::all_of(node->outputs(), is_copied)) copy_node(graph, *node, copies);
-    }
-    Values results;
-    for (const Value value : values) results.push_back(copies.at(value));
-    return results;
+double unrolled_size(const Node& node) {
+    const auto* loop = node.as<op::Scan>();
+    if (loop == nullptr) return 1;
+    double step = 0;
+    for (const Node* inner : nodes_behind(loop->body->results)) step += unrolled_size(*inner);
+    return step * static_cast<double>(node.input(loop->states).dim(0).lower_bound());
 }
+
+Value argument(Graph& graph, Type type) { return graph.add(op::Argument{graph.size(), std::move(type)}); }
 
 }  // namespace ortrain

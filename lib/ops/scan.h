@@ -2,13 +2,12 @@
 
 #include <functional>
 #include <memory>
-#include <unordered_map>
 
-#include "graph/graph.h"
+#include "graph/copy.h"
 
 namespace ortrain {
 
-/// A plan spells out every step of a loop.
+/// For a loop that has to be spelled out, such as one whose shapes change from step to step.
 constexpr int64_t most_unrolled_steps = 1 << 16;
 
 /// One step of a Scan, closed: it reads nothing but its arguments.
@@ -27,6 +26,7 @@ namespace ortrain::op {
 /// Runs the body once for each index along the sequences' first axis. Its gradient is in autodiff/scan.h.
 struct Scan {
     static constexpr std::string_view name = "Scan";
+    static constexpr GradientRule gradient = GradientRule::InAutodiff;
     std::shared_ptr<const ScanBody> body;
     int states = 0;
     int sequences = 1;
@@ -41,6 +41,7 @@ struct Scan {
 /// Stands for a value that a step will be given.
 struct Argument {
     static constexpr std::string_view name = "Argument";
+    static constexpr GradientRule gradient = GradientRule::Zero;
     int id = 0;
     Type type;
 
@@ -63,12 +64,10 @@ struct Scanned {
 /// its arguments is computed once, outside the loop. There is at least one sequence.
 Scanned scan(const Scanned& inputs, bool reverse, const std::function<Scanned(const Scanned&)>& step);
 
+/// How many nodes it comes to, with every step of every loop within it spelled out.
+double unrolled_size(const Node& node);
+
 /// An op::Argument that is no other.
 Value argument(Graph& graph, Type type);
-
-/// Builds the values again in another graph. `copies` says what stands there for their arguments, or for
-/// anything else behind them, and learns the rest.
-using Copies = std::unordered_map<Value, Value>;
-Values copy_into(Graph& graph, Inputs values, Copies& copies);
 
 }  // namespace ortrain

@@ -69,7 +69,7 @@ TEST_CASE("A scan of no steps hands its states through") {
     CHECK(bench.gradient_of(results.states[0], start) == std::vector<double>(4, 1));
 }
 
-TEST_CASE("A weight's gradient is one product, and no forward product is repeated") {
+TEST_CASE("A weight's gradient is one matmul, and no forward matmul is repeated") {
     Bench bench;
     const Value weights = bench.random({2, 2});
     const Scanned results =

@@ -22,7 +22,7 @@ Value shift_of(Value x, const Axes& axes) {
     return stop_gradient(where(abs(highest) < HUGE_VAL, highest, 0));
 }
 
-/// For a node on halves, the same in float32, whose sums cannot overflow. Else no value.
+/// For a node on fp16 or bf16, the same in float32, whose sums cannot overflow. Else no value.
 Value in_float32(const Node& node) {
     const DType dtype = node.input().dtype();
     return size_of(dtype) < 4 ? cast(node.graph->add(node.op, {cast(node.input(), DType::F32)}), dtype)

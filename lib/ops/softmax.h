@@ -58,7 +58,7 @@ Value softmax(Value x, int axis, bool zero_if_all_masked = false);
 Value log_softmax(Value x, int axis);
 Value log_sum_exp(Value x, Axes axes);
 
-/// Halves are widened on the way, in casts that fusion never stores.
+/// fp16 and bf16 are widened on the way, in casts that fusion never stores.
 Value cross_entropy(Value logits, Value labels, int class_axis);
 
 }  // namespace ortrain

@@ -12,6 +12,7 @@ namespace ortrain::op {
 /// Supplied anew for each run.
 struct Input {
     static constexpr std::string_view name = "Input";
+    static constexpr GradientRule gradient = GradientRule::Zero;
     std::string label;
     Type type;
 
@@ -23,6 +24,7 @@ struct Input {
 /// A tensor of the model that training may change: a weight, trained or frozen, or a running statistic.
 struct Parameter {
     static constexpr std::string_view name = "Parameter";
+    static constexpr GradientRule gradient = GradientRule::Zero;
     std::string label;
     Tensor initial;
     DType dtype = initial.dtype();  ///< may be wider than it is stored
@@ -35,6 +37,7 @@ struct Parameter {
 /// What an optimizer keeps between steps. It starts as zeros.
 struct State {
     static constexpr std::string_view name = "State";
+    static constexpr GradientRule gradient = GradientRule::Zero;
     std::string label;
     Type type;
 
@@ -45,6 +48,7 @@ struct State {
 
 struct Constant {
     static constexpr std::string_view name = "Constant";
+    static constexpr GradientRule gradient = GradientRule::Zero;
     Tensor value;
 
     Type infer(Inputs) const { return {value.dtype(), to_shape(value.shape())}; }
@@ -56,6 +60,7 @@ struct Constant {
 /// With concrete shapes there are none, since they simplify to constants.
 struct Dims {
     static constexpr std::string_view name = "Dims";
+    static constexpr GradientRule gradient = GradientRule::Zero;
     DType dtype = DType::I64;
     Extents shape;
     std::vector<Dim> elements;
@@ -69,6 +74,7 @@ struct Dims {
 /// 0, 1, ..., count - 1, as int64.
 struct Iota {
     static constexpr std::string_view name = "Iota";
+    static constexpr GradientRule gradient = GradientRule::Zero;
     Dim count;
 
     Type infer(Inputs) const { return {DType::I64, {count}}; }
@@ -79,6 +85,7 @@ struct Iota {
 /// float32, uniform in [0, 1). A function of the run's seed, the step, the stream and the position.
 struct Random {
     static constexpr std::string_view name = "Random";
+    static constexpr GradientRule gradient = GradientRule::Zero;
     Shape shape;
     uint32_t stream = 0;
     int64_t first = 0;  ///< the position of its first element, where it is a part of a larger batch

@@ -19,7 +19,7 @@ std::optional<std::vector<Dim>> known_dims(Value x);
 /// No value where that input is not known, or the result is not small.
 Value move_known(const Node& node, const std::function<Extents(const Extents& index)>& source);
 
-/// The same for the operators that do more than move elements of one input.
+/// Known results for the operators that do more than move elements of one input.
 Value concat_known(const Node& node, int axis);
 Value apply_known(const Node& node, ScalarOp function);
 Value reduce_known(const Node& node, Combine combine);

@@ -22,7 +22,7 @@ constexpr int newest_version = 2;
 /// The offset of the root table, and the file identifier.
 constexpr size_t header_bytes = 8;
 
-fs::path side_file_of(fs::path checkpoint) { return checkpoint += ".data"; }
+fs::path external_data_of(fs::path checkpoint) { return checkpoint += ".data"; }
 
 /// A vector that was left out is empty.
 template <class T>
@@ -55,7 +55,7 @@ public:
         if (root_.weights()->is_nominal()) {
             throw bad_input("it is nominal, and holds no values; name the full checkpoint");
         }
-        if (root_.weights()->has_side_file()) side_file_.emplace(side_file_of(path));
+        if (root_.weights()->has_external_data()) external_data_.emplace(external_data_of(path));
     }
 
     OrtCheckpoint read() {
@@ -131,32 +131,32 @@ private:
             if (bytes->size() != size) throw damaged("it has {} bytes, and needs {}", bytes->size(), size);
             return file_.share(reinterpret_cast<const std::byte*>(bytes->data()) - file_.bytes().data());
         }
-        const int64_t offset = held.side_file_offset();
-        if (!side_file_ || offset < 0) throw damaged("it has no values");
-        if (const int64_t length = std::ssize(side_file_->bytes()); size > length - offset) {
+        const int64_t offset = held.external_data_offset();
+        if (!external_data_ || offset < 0) throw damaged("it has no values");
+        if (const int64_t length = std::ssize(external_data_->bytes()); size > length - offset) {
             throw damaged("it takes {} bytes from offset {} of the .data file, which has {}", size, offset,
                           length);
         }
-        return side_file_->share(offset);
+        return external_data_->share(offset);
     }
 
     MappedFile file_;
     const stored::Checkpoint& root_;
-    std::optional<MappedFile> side_file_;
+    std::optional<MappedFile> external_data_;
     OrtCheckpoint result_;
 };
 
 class Writer {
 public:
-    Writer(const fs::path& path, bool has_side_file) : file_(path) {
-        if (has_side_file) side_file_.emplace(side_file_of(path));
+    Writer(const fs::path& path, bool has_external_data) : file_(path) {
+        if (has_external_data) external_data_.emplace(external_data_of(path));
     }
 
     void add(const std::string& name, const Tensor& value, bool is_trained) {
         const auto stored_name = builder_.CreateString(name);
         const auto shape = builder_.CreateVector(value.shape());
-        const auto bytes = side_file_ ? Bytes() : embed(value);
-        const int64_t offset = side_file_ ? append_to_side_file(value) : -1;
+        const auto bytes = external_data_ ? Bytes() : embed(value);
+        const int64_t offset = external_data_ ? append_to_external_data(value) : -1;
         (is_trained ? trained_ : frozen_)
             .push_back(stored::CreateTensor(builder_, stored_name, shape, to_onnx_type(value.dtype()), bytes,
                                             offset));
@@ -164,10 +164,10 @@ public:
 
     void commit() {
         const auto weights =
-            stored::CreateWeightsDirect(builder_, &trained_, &frozen_, false, side_file_.has_value());
+            stored::CreateWeightsDirect(builder_, &trained_, &frozen_, false, external_data_.has_value());
         stored::FinishCheckpointBuffer(builder_, stored::CreateCheckpoint(builder_, newest_version, weights));
         file_.write(std::as_bytes(std::span(builder_.GetBufferPointer(), builder_.GetSize())));
-        if (side_file_) side_file_->commit();
+        if (external_data_) external_data_->commit();
         file_.commit();
     }
 
@@ -181,17 +181,17 @@ private:
         return builder_.CreateVector(reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size());
     }
 
-    int64_t append_to_side_file(const Tensor& value) {
-        const int64_t offset = value.size() == 0 ? 0 : align_up(side_file_end_, alignment);
-        side_file_->seek(offset);
-        value.read_through([&](std::span<const std::byte> piece, int64_t) { side_file_->write(piece); });
-        side_file_end_ = std::max(side_file_end_, offset + std::ssize(value.bytes()));
+    int64_t append_to_external_data(const Tensor& value) {
+        const int64_t offset = value.size() == 0 ? 0 : align_up(external_end_, alignment);
+        external_data_->seek(offset);
+        value.read_through([&](std::span<const std::byte> piece, int64_t) { external_data_->write(piece); });
+        external_end_ = std::max(external_end_, offset + std::ssize(value.bytes()));
         return offset;
     }
 
     AtomicFile file_;
-    std::optional<AtomicFile> side_file_;
-    int64_t side_file_end_ = 0;
+    std::optional<AtomicFile> external_data_;
+    int64_t external_end_ = 0;
     flatbuffers::FlatBufferBuilder builder_;
     std::vector<flatbuffers::Offset<stored::Tensor>> trained_;
     std::vector<flatbuffers::Offset<stored::Tensor>> frozen_;

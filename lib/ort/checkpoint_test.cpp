@@ -55,7 +55,7 @@ TEST_CASE("a checkpoint that ONNX Runtime saved gives its weights, moments and s
     }
 }
 
-TEST_CASE("weights come back as they were written, inline or from a side file") {
+TEST_CASE("weights come back as they were written, inline or from external data") {
     for (const int64_t most_inline_bytes : {most_inline_checkpoint_bytes, int64_t{0}}) {
         const ScratchFolder folder;
         write_ort_checkpoint(folder / "checkpoint", weights, {"matrix"}, most_inline_bytes);
@@ -67,7 +67,7 @@ TEST_CASE("weights come back as they were written, inline or from a side file") 
     }
 }
 
-TEST_CASE("a side file that is short or missing is refused") {
+TEST_CASE("external data that is short or missing is refused") {
     const ScratchFolder folder;
     write_ort_checkpoint(folder / "checkpoint", weights, {}, 0);
     const auto read = [&] { read_ort_checkpoint(folder / "checkpoint"); };

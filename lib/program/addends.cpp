@@ -11,22 +11,12 @@ bool is_plain_sum(const Kernel& kernel) {
            map->expression.back().op == ScalarOp::Add;
 }
 
-/// A view that runs along with `seen`, as it runs along with `made`, which has the same dense elements.
-std::optional<View> alongside(const View& view, const View& seen, const View& made) {
-    const AxisOrder order = axis_order(made);
-    const auto in_memory_order = reshaped(permuted(view, axis_order(seen)), permuted(made, order).shape);
-    if (!in_memory_order) return std::nullopt;
-    AxisOrder back(order.size());
-    for (int i = 0; i < std::ssize(order); ++i) back[order[i]] = i;
-    return permuted(*in_memory_order, back);
-}
-
-/// The MatMul that gives the sum's result, where `side` is the sum's input that the product makes.
-std::optional<Kernel> with_addend(Kernel product, const Kernel& sum, int side) {
-    auto* matmul = std::get_if<kernel::MatMul>(&product.kind);
+/// The MatMul that gives the sum's result, where `side` is the sum's input that `maker` makes.
+std::optional<Kernel> with_addend(Kernel maker, const Kernel& sum, int side) {
+    auto* matmul = std::get_if<kernel::MatMul>(&maker.kind);
     const View& seen = sum.inputs[side];
-    View& made = product.outputs[0];
-    if (!matmul || matmul->adds || matmul->skip == kernel::MatMul::Skip::UnwantedRows) return std::nullopt;
+    View& made = maker.outputs[0];
+    if (!matmul || matmul->adds) return std::nullopt;
     if (seen.size() != made.size() || !is_dense(seen) || !same_layout(seen, sum.outputs[0]))
         return std::nullopt;
 
@@ -34,9 +24,9 @@ std::optional<Kernel> with_addend(Kernel product, const Kernel& sum, int side) {
     if (!addend || addend->buffer == made.buffer || addend->strides[axis_order(made).back()] != 1)
         return std::nullopt;
     matmul->adds = true;
-    product.inputs.push_back(*addend);
+    maker.inputs.insert(maker.inputs.begin() + 2, *addend);
     made.buffer = sum.outputs[0].buffer;
-    return product;
+    return maker;
 }
 
 }  // namespace
@@ -46,16 +36,16 @@ void fold_addends(Program& program) {
     std::vector<Kernel>& kernels = program.kernels;
     for (Kernel& sum : kernels) {
         if (!is_plain_sum(sum)) continue;
-        // The later of two products takes the other's result, so that neither has to wait.
+        // The later of two matmuls takes the other's result, so that neither has to wait.
         const int later = sum.inputs[1].buffer > sum.inputs[0].buffer ? 1 : 0;
         for (const int side : {later, 1 - later}) {
             const BufferId buffer = sum.inputs[side].buffer;
             if (!uses.is_private(buffer) || uses.readers[buffer].size() > 1) continue;
-            Kernel& product = kernels[uses.writers[buffer].front()];
-            auto folded = with_addend(product, sum, side);
+            Kernel& maker = kernels[uses.writers[buffer].front()];
+            auto folded = with_addend(maker, sum, side);
             if (!folded) continue;
             sum = std::move(*folded);
-            product.outputs.clear();
+            maker.outputs.clear();
             break;
         }
     }

@@ -20,7 +20,7 @@ constexpr int64_t fewest_pieces = 5;
 /// Each piece makes the program longer.
 constexpr int64_t most_pieces_of_any = 32;
 
-/// A product prepares its weights again for each piece, which this many rows outweigh.
+/// A GEMM prepares its weights again for each piece, which this many rows outweigh.
 constexpr int64_t fewest_matrix_rows = 256;
 constexpr int64_t fewest_pixels = 2048;
 
@@ -35,30 +35,10 @@ void for_each_operand(const Kernel& kernel, const Split& split, const auto& visi
     for (size_t i = 0; i < kernel.outputs.size(); ++i) visit(kernel.outputs[i], split.outputs[i]);
 }
 
-/// What some kernels touch.
-struct Footprint {
-    std::set<BufferId> read;
-    std::set<BufferId> written;
-
-    void add(const Kernel& kernel) {
-        for (const View& input : kernel.inputs) read.insert(input.buffer);
-        for (const View& output : kernel.outputs) written.insert(output.buffer);
-    }
-
-    bool must_precede(const Kernel& kernel) const {
-        const auto is_written = [&](const View& view) { return written.contains(view.buffer); };
-        const auto is_touched = [&](const View& view) {
-            return is_written(view) || read.contains(view.buffer);
-        };
-        return std::ranges::any_of(kernel.inputs, is_written) ||
-               std::ranges::any_of(kernel.outputs, is_touched);
-    }
-};
-
 /// Kernels that can take turns piece by piece, and those that have to wait for the last piece.
 struct Stretch {
     std::vector<Member> members;
-    Footprint inside;
+    Touched inside;
     std::set<BufferId> totals;  ///< which no member can read
     std::set<BufferId> shared;  ///< which a member reads across pieces, so that none can write them
     int64_t extent = 0;         ///< that the number of pieces must divide
@@ -66,7 +46,7 @@ struct Stretch {
     int64_t total_bytes = 0;
 
     std::vector<int> deferred;
-    Footprint after;
+    Touched after;
 };
 
 /// Writes out the pieces of a stretch.
@@ -149,6 +129,7 @@ public:
         std::vector<bool> inputs(program.buffers.size());
         for (const Port& port : program.inputs) inputs[port.buffer] = true;
         on_batch_ = kernels_after(program, inputs);
+        if (pieces > 0) include_fills();
     }
 
     void run() {
@@ -158,6 +139,14 @@ public:
     }
 
 private:
+    /// The zeros round a slice's gradient read no data. Left whole, they would keep its buffer whole.
+    void include_fills() {
+        for (const std::vector<int>& writers : uses_.writers) {
+            if (std::ranges::none_of(writers, [&](int place) -> bool { return on_batch_[place]; })) continue;
+            for (const int place : writers) on_batch_[place] = true;
+        }
+    }
+
     bool is_temporary(BufferId buffer) const {
         const BufferKind kind = program_.buffers[buffer].kind;
         return kind == BufferKind::Activation || kind == BufferKind::Gradient;
@@ -239,14 +228,14 @@ private:
         if (!depends) return kernels_.push_back(kernel);
 
         const auto alone = as_member(place, {});
-        if (alone && (pieces_ > 0 ? is_product(kernel) : is_large(*alone))) {
+        if (alone && (pieces_ > 0 ? is_gemm(kernel) : is_large(*alone))) {
             close();
             return join(*alone);
         }
         open_.deferred.push_back(place);
         open_.after.add(kernel);
         // Or else whatever is free to move would go ahead of all the later layers.
-        if (is_product(kernel)) close();
+        if (is_gemm(kernel)) close();
     }
 
     void join(const Member& member) {
@@ -267,7 +256,7 @@ private:
         open_.members.push_back(member);
     }
 
-    /// The most pieces that leave a product its speed.
+    /// The most pieces that leave a GEMM its speed.
     int64_t most_pieces(const Member& member) const {
         const Kernel& kernel = program_.kernels[member.place];
         int64_t weights = 0;
@@ -276,7 +265,7 @@ private:
         });
         // A pool shares whole images among threads best.
         if (std::holds_alternative<kernel::Pool>(kernel.kind)) return member.split.extent / 2;
-        if (!is_product(kernel) || weights == 0) return open_.extent;
+        if (!is_gemm(kernel) || weights == 0) return open_.extent;
         const double rows = cost_of(kernel).flops / 2 / weights;
         return static_cast<int64_t>(
             rows / (std::holds_alternative<kernel::Conv>(kernel.kind) ? fewest_pixels : fewest_matrix_rows));

@@ -7,19 +7,20 @@
 #include <vector>
 
 #include "base/dtype.h"
-#include "ops/exchange.h"
+#include "ops/collective_kind.h"
 
 namespace ortrain {
 
-/// Exchanges of arrays in one provider's memory. All ranks make the same ones in the same order, and each
-/// finishes before the next starts.
+/// Runs collectives on arrays in one provider's memory. All ranks start the same ones in the same order, and
+/// each finishes before the next starts.
 class Collectives {
 public:
     virtual ~Collectives() = default;
 
     /// After the kernels that were launched before, and beside those that follow. `count` is that of the
-    /// whole array, of float32 or float64; a share has count / ranks. An AllReduce has `from` equal to `to`.
-    virtual void start(Exchange exchange, DType dtype, const std::byte* from, std::byte* to,
+    /// whole array, of bfloat16, float32 or float64; a share has count / ranks. An AllReduce has `from` equal
+    /// to `to`.
+    virtual void start(CollectiveKind kind, DType dtype, const std::byte* from, std::byte* to,
                        int64_t count) = 0;
 
     /// Called between kernels, for a library that moves data only while it is called.
@@ -37,7 +38,7 @@ struct Ranks {
     int local_count = 1;
 };
 
-/// The processes of one launch. Its exchanges are of host memory; all ranks call each, and wait for it.
+/// The processes of one launch. Its collectives are on host memory; all ranks call each, and wait for it.
 class World {
 public:
     virtual ~World() = default;
@@ -50,7 +51,7 @@ public:
     /// Each number becomes its sum over the ranks.
     virtual void sum(std::span<double> numbers) = 0;
 
-    /// The same for bytes, of which at most one rank's is not zero at each place.
+    /// As sum(), for bytes of which at most one rank's is not zero at each place.
     virtual void merge(std::span<std::byte> bytes) = 0;
 
     /// For providers that work in the host's memory.

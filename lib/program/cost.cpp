@@ -1,5 +1,7 @@
 #include "program/cost.h"
 
+#include "program/program.h"
+
 namespace ortrain {
 namespace {
 
@@ -20,8 +22,21 @@ double multiply_adds(const kernel::Attention& attention, const Kernel& kernel) {
     return attention.pass == kernel::Attention::Pass::Forward ? forward : 2 * forward;
 }
 
+double multiply_adds(const kernel::FlashAttention& attention, const Kernel& kernel) {
+    const View& q = kernel.inputs[0];
+    const View& v = kernel.inputs[2];
+    const double forward = elements(q) / q.shape[3] * v.shape[2] * (q.shape[3] + v.shape[3]);
+    return attention.pass == kernel::Attention::Pass::Forward ? forward : 2 * forward;
+}
+
 double multiply_adds(const kernel::MatMul&, const Kernel& kernel) {
     return elements(kernel.outputs[0]) * kernel.inputs[0].shape.back();
+}
+
+double multiply_adds(const kernel::Loop& loop, const Kernel&) {
+    double flops = 0;
+    for (const Kernel& inner : loop.body->kernels) flops += cost_of(inner).flops;
+    return flops / 2 * loop.trips;
 }
 
 double multiply_adds(const auto&, const Kernel&) { return 0; }

@@ -6,7 +6,7 @@ namespace ortrain {
 
 /// The least work that a kernel stands for, whichever provider runs it.
 struct Cost {
-    /// Of its products, at two for each multiply-add. Whatever else it computes counts as free.
+    /// Of a kernel's GEMMs, at two for each multiply-add. Whatever else it computes counts as free.
     double flops = 0;
 
     /// Of its operands, with each element counted once.

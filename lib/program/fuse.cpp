@@ -16,7 +16,7 @@ using Slots = std::vector<std::optional<Kernel>>;
 constexpr size_t most_recomputing_readers = 8;
 constexpr size_t most_recomputed_instructions = 32;
 
-constexpr int most_passed_products = 1;
+constexpr int most_passed_gemms = 1;
 
 std::vector<bool> buffers_seen_outside(const Program& program) {
     std::vector<bool> seen(program.buffers.size());
@@ -103,8 +103,8 @@ public:
 
     void run() {
         for (int place = 0; place < std::ssize(slots_); ++place) {
-            products_.push_back((place > 0 ? products_.back() : 0) +
-                                (slots_[place] && is_product(*slots_[place]) ? 1 : 0));
+            gemms_.push_back((place > 0 ? gemms_.back() : 0) +
+                             (slots_[place] && is_gemm(*slots_[place]) ? 1 : 0));
             if (!slots_[place]) continue;
             while (is_map(*slots_[place]) && sink_a_neighbour(place)) {
             }
@@ -136,7 +136,7 @@ private:
 
     /// Only neighbours in time: what a kernel reads or writes would otherwise wait in memory.
     bool merge(int earlier, int later, int into) {
-        if (products_[later] - products_[earlier] > most_passed_products) return false;
+        if (gemms_[later] - gemms_[earlier] > most_passed_gemms) return false;
         auto merged = merge_maps(*slots_[earlier], *slots_[later]);
         if (!merged) return false;
         slots_[earlier].reset();
@@ -168,7 +168,7 @@ private:
     }
 
     Slots& slots_;
-    std::vector<int> products_;  ///< how many there are up to each place
+    std::vector<int> gemms_;  ///< how many GEMMs there are up to each place
     std::vector<int> last_read_;
     std::vector<int> last_written_;
 };

@@ -2,6 +2,7 @@
 
 #include "ops/collective.h"
 #include "ops/ops.h"
+#include "ops/scan.h"
 
 namespace ortrain {
 namespace {
@@ -20,13 +21,12 @@ size_t image_inputs(const Node& node) {
                : 0;
 }
 
-/// The order of a reshape's input that makes its result a view in `order`, or failing that in any order.
-AxisOrder before_reshape(Value input, Value result, const AxisOrder* order) {
-    if (order) {
-        const View wished = dense_view(0, result.dtype(), to_extents(result.shape()), *order);
-        if (const auto view = reshaped(wished, to_extents(input.shape()))) return axis_order(*view);
-    }
-    return row_major_order(input.rank());
+/// The order of a reshape's input that makes its result a view, in `order` if there is one.
+std::optional<AxisOrder> before_reshape(Value input, Value result, const AxisOrder* order) {
+    if (!order) return row_major_order(input.rank());
+    const View wished = dense_view(0, result.dtype(), to_extents(result.shape()), *order);
+    const auto view = reshaped(wished, to_extents(input.shape()));
+    return view ? std::optional(axis_order(*view)) : std::nullopt;
 }
 
 AxisOrder before_transpose(AxisOrder order, const Axes& axes) {
@@ -37,7 +37,7 @@ AxisOrder before_transpose(AxisOrder order, const Axes& axes) {
 std::optional<AxisOrder> wanted_of_input(const Node& node, size_t index, const AxisOrder* of_result) {
     const Value input = node.inputs[index];
     if (index < image_inputs(node)) return channels_last_order(input.rank());
-    if (is_any<op::Conv, op::ConvGradInput, op::Gather, op::Scatter, op::Collective>(node))
+    if (is_any<op::Conv, op::ConvGradInput, op::Gather, op::Scatter, op::Scan, op::Collective>(node))
         return row_major_order(input.rank());
     if (node.as<op::Reshape>()) return before_reshape(input, node.output(), of_result);
 

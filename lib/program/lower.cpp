@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "ops/scan.h"
 #include "ops/sources.h"
 #include "program/builder.h"
 #include "program/layout.h"
@@ -44,6 +45,8 @@ public:
         const Values results = computation_.results();
         const std::vector<const Node*> nodes = nodes_in_order(results);
         wanted_ = find_wanted_orders(nodes, results);
+        note_loop_results(results);
+        for (const Node* node : nodes) note_loop_results(node->inputs);
         for (const Node* node : nodes) visit(*node);
 
         for (const auto& [name, value] : computation_.outputs) publish(name, value);
@@ -60,6 +63,15 @@ private:
         return port;
     }
 
+    void note_loop_results(Inputs read) {
+        for (const Value value : read) {
+            if (!made_by<op::Scan>(value)) continue;
+            std::vector<bool>& is_read = loop_results_[&value.node()];
+            is_read.resize(value.node().types.size());
+            is_read[value.index()] = true;
+        }
+    }
+
     void visit(const Node& node) {
         const Value result = node.output();
         if (is_port(node)) {
@@ -70,6 +82,7 @@ private:
         Site site{builder_, node, {}, result.dtype(), to_extents(result.shape())};
         for (const Value input : node.inputs) site.inputs.push_back(views_.at(input));
         if (const auto found = wanted_.find(result); found != wanted_.end()) site.wanted = &found->second;
+        if (node.as<op::Scan>()) site.is_read = loop_results_.at(&node);
 
         const bool empty = element_count(site.shape) == 0;
         const std::vector<View> views =
@@ -111,6 +124,7 @@ private:
     const Computation& computation_;
     ProgramBuilder builder_;
     WantedOrders wanted_;
+    std::unordered_map<const Node*, std::vector<bool>> loop_results_;
     std::unordered_map<Value, View> views_;
 };
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include "program/map_shape.h"
+
 namespace ortrain {
 namespace {
 
@@ -14,44 +16,6 @@ constexpr size_t most_instructions = 96;
 const kernel::Map& map_of(const Kernel& kernel) { return std::get<kernel::Map>(kernel.kind); }
 
 // ---- A common shape ----
-
-std::vector<View> operands_of(const Kernel& kernel) {
-    std::vector<View> operands = kernel.outputs;
-    operands.insert(operands.end(), kernel.inputs.begin(), kernel.inputs.end());
-    return operands;
-}
-
-/// The operands with the fewest axes, turned so that `anchor`, which is one of them, is row-major.
-std::vector<View> walking(std::vector<View> operands, const View& anchor) {
-    const AxisOrder order = axis_order(anchor);
-    for (View& view : operands) view = permuted(view, order);
-    coalesce(operands);
-    return operands;
-}
-
-/// The coarsest shape that both can be split into: [6, 4] and [2, 12] give [2, 3, 4].
-std::optional<Extents> common_split(const Extents& a, const Extents& b) {
-    std::set<int64_t> boundaries;
-    for (const Extents* shape : {&a, &b}) {
-        int64_t product = 1;
-        for (const int64_t extent : *shape) boundaries.insert(product *= extent);
-    }
-    Extents split;
-    int64_t previous = 1;
-    for (const int64_t boundary : boundaries) {
-        if (boundary % previous != 0) return std::nullopt;
-        split.push_back(boundary / previous);
-        previous = boundary;
-    }
-    return split;
-}
-
-Kernel with_operands(Kernel kernel, const std::vector<View>& operands, const Extents& shape) {
-    auto next = operands.begin();
-    for (View& output : kernel.outputs) output = reshaped(*next++, shape).value();
-    for (View& input : kernel.inputs) input = reshaped(*next++, shape).value();
-    return kernel;
-}
 
 bool cover_the_same(const View& a, const View& b) {
     return a.buffer == b.buffer && a.offset == b.offset && a.size() == b.size() && is_dense(a) && is_dense(b);
@@ -76,17 +40,16 @@ std::optional<std::pair<Kernel, Kernel>> aligned(const Kernel& first, const Kern
 
 // ---- Hazards ----
 
-/// Whatever one kernel writes, the other may only read, and only at the index where it is written.
+/// Whatever one kernel writes, the other may read only at the index where it is written. Both may write parts
+/// of one buffer, such as the gates of a cell, since no element is written twice.
 bool touch_safely(const Kernel& writer, const Kernel& other) {
     for (size_t i = 0; i < writer.outputs.size(); ++i) {
         const View& written = writer.outputs[i];
         const bool replaces = map_of(writer).results[i].combine == Combine::Replace;
-        const auto shares = [&](const View& view) { return view.buffer == written.buffer; };
         const auto strays = [&](const View& view) {
-            return shares(view) && !(replaces && same_layout(view, written));
+            return view.buffer == written.buffer && !(replaces && same_layout(view, written));
         };
-        if (std::ranges::any_of(other.outputs, shares) || std::ranges::any_of(other.inputs, strays))
-            return false;
+        if (std::ranges::any_of(other.inputs, strays)) return false;
     }
     return true;
 }
@@ -134,7 +97,8 @@ public:
     }
 
 private:
-    /// Every reader must see the same value, so one that is stored as a half is rounded for this one too.
+    /// Every reader must see the same value, so one that is stored as fp16 or bf16 is rounded for this one
+    /// too.
     int as_loaded(int stored, const View& view, DType dtype) {
         if (view.dtype == dtype) return stored;
         for (const DType step : {view.dtype, dtype})
@@ -153,11 +117,9 @@ private:
                     return copies[index] = as_loaded(map_.results[i].instruction, view, instruction.dtype);
             }
             instruction.operands[0] = index_or_append(inputs_, view, same_elements);
-        } else if (instruction.kind == Instruction::Kind::Apply) {
-            for (int& operand : std::span(instruction.operands).first(arity(instruction.op))) {
-                operand = copy(source, operand, earlier, copies);
-            }
         }
+        for (int& operand : std::span(instruction.operands).first(instruction.sources().size()))
+            operand = copy(source, operand, earlier, copies);
         return copies[index] = index_or_append(map_.expression, instruction, std::equal_to{});
     }
 
@@ -168,18 +130,21 @@ private:
 
 }  // namespace
 
+std::optional<Kernel> merge_aligned_maps(const Kernel& first, const Kernel& second) {
+    if (!touch_safely(first, second) || !touch_safely(second, first)) return std::nullopt;
+    MapWriter writer;
+    writer.append(first);
+    writer.append(second);
+    return std::move(writer).finish(second.origin);
+}
+
 std::optional<Kernel> merge_maps(const Kernel& first, const Kernel& second) {
     const auto pair = aligned(first, second);
-    if (!pair || !touch_safely(pair->first, pair->second) || !touch_safely(pair->second, pair->first))
-        return std::nullopt;
-
-    MapWriter writer;
-    writer.append(pair->first);
-    writer.append(pair->second);
-    Kernel merged = std::move(writer).finish(second.origin);
-    const bool small = merged.inputs.size() <= most_inputs && merged.outputs.size() <= most_outputs &&
-                       map_of(merged).expression.size() <= most_instructions;
-    if (!small || !reduces_one_way(merged)) return std::nullopt;
+    auto merged = pair ? merge_aligned_maps(pair->first, pair->second) : std::nullopt;
+    if (!merged) return std::nullopt;
+    const bool small = merged->inputs.size() <= most_inputs && merged->outputs.size() <= most_outputs &&
+                       map_of(*merged).expression.size() <= most_instructions;
+    if (!small || !reduces_one_way(*merged)) return std::nullopt;
     return merged;
 }
 

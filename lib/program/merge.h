@@ -14,6 +14,9 @@ inline bool is_map(const Kernel& kernel) { return std::holds_alternative<kernel:
 /// Its outputs are the first's, then the second's.
 std::optional<Kernel> merge_maps(const Kernel& first, const Kernel& second);
 
+/// The same for two Maps that have one shape already, however large the result.
+std::optional<Kernel> merge_aligned_maps(const Kernel& first, const Kernel& second);
+
 /// Removes the chosen outputs of a Map, and the instructions and inputs that only they needed.
 void drop_outputs(Kernel& map, const std::function<bool(const View&)>& chosen);
 

@@ -8,8 +8,9 @@
 namespace ortrain {
 namespace {
 
-bool takes_halves(const Kernel& kernel) {
-    return is_map(kernel) || is_product(kernel) || std::holds_alternative<kernel::Pool>(kernel.kind);
+bool takes_mixed_precision(const Kernel& kernel) {
+    if (std::holds_alternative<kernel::Loop>(kernel.kind)) return false;
+    return is_map(kernel) || is_gemm(kernel) || std::holds_alternative<kernel::Pool>(kernel.kind);
 }
 
 bool takes_extremum(const Kernel& kernel) {
@@ -17,14 +18,15 @@ bool takes_extremum(const Kernel& kernel) {
     return map && (map->results[0].combine == Combine::Max || map->results[0].combine == Combine::Min);
 }
 
-/// What a softmax reads may hold a mask, whose huge numbers a half makes infinite. A plain product cannot.
+/// What a softmax reads may hold a mask, whose huge numbers fp16 makes infinite. A plain GEMM's result
+/// cannot.
 void spare_masked(const Program& program, std::vector<bool>& may) {
     std::vector<bool> is_plain(program.buffers.size());
     for (const Kernel& kernel : program.kernels) {
         const auto* matmul = std::get_if<kernel::MatMul>(&kernel.kind);
         const bool adds_data =
             matmul && matmul->adds && program.buffers[kernel.inputs[2].buffer].kind != BufferKind::Parameter;
-        is_plain[kernel.outputs[0].buffer] = is_product(kernel) && !adds_data;
+        is_plain[kernel.outputs[0].buffer] = is_gemm(kernel) && !adds_data;
         for (const View& input : kernel.inputs) {
             if (takes_extremum(kernel) && !is_plain[input.buffer]) may[input.buffer] = false;
         }
@@ -33,17 +35,20 @@ void spare_masked(const Program& program, std::vector<bool>& may) {
 
 std::vector<bool> buffers_that_may_narrow(const Program& program) {
     const Uses uses(program);
-    std::vector<bool> may = buffers_before_products(program);
+    std::vector<bool> may = buffers_before_gemms(program);
     for (const Kernel& kernel : program.kernels) {
         for (const View& input : kernel.inputs) {
-            if (!takes_halves(kernel)) may[input.buffer] = false;
+            if (!takes_mixed_precision(kernel)) may[input.buffer] = false;
         }
         for (const View& output : kernel.outputs) {
             const bool is_total = distinct_elements(output) < output.size();
-            if (!takes_halves(kernel) || is_total || output.dtype != DType::F32 ||
+            if (!takes_mixed_precision(kernel) || is_total || output.dtype != DType::F32 ||
                 uses.is_port[output.buffer])
                 may[output.buffer] = false;
         }
+        const auto* flash = std::get_if<kernel::FlashAttention>(&kernel.kind);
+        if (flash && flash->pass == kernel::Attention::Pass::Forward)
+            may[kernel.outputs[1].buffer] = false;  // the log-sum-exp is a total too
     }
     spare_masked(program, may);
     return may;
@@ -51,8 +56,8 @@ std::vector<bool> buffers_that_may_narrow(const Program& program) {
 
 }  // namespace
 
-void narrow(Program& program, DType half) {
-    if (half == DType::F32) return;
+void narrow(Program& program, DType dtype) {
+    if (dtype == DType::F32) return;
     std::vector<bool> weights;
     for (const Buffer& buffer : program.buffers) weights.push_back(buffer.kind == BufferKind::Parameter);
     const std::vector<bool> learned = kernels_after(program, weights);
@@ -64,16 +69,20 @@ void narrow(Program& program, DType half) {
     };
     for (size_t i = 0; i < program.kernels.size(); ++i) {
         const Kernel& kernel = program.kernels[i];
-        if (!(is_product(kernel) && learned[i]) && std::ranges::none_of(kernel.inputs, is_chosen_stream))
+        if (!(is_gemm(kernel) && learned[i]) && std::ranges::none_of(kernel.inputs, is_chosen_stream))
             continue;
         for (const View& output : kernel.outputs) chosen[output.buffer] = may[output.buffer];
     }
+    store_as(program, chosen, dtype);
+}
+
+void store_as(Program& program, const std::vector<bool>& chosen, DType dtype) {
     for (size_t buffer = 0; buffer < chosen.size(); ++buffer) {
         if (chosen[buffer]) program.buffers[buffer].bytes /= 2;
     }
     for (Kernel& kernel : program.kernels) {
         for (auto* views : {&kernel.inputs, &kernel.outputs}) {
-            for (View& view : *views) view.dtype = chosen[view.buffer] ? half : view.dtype;
+            for (View& view : *views) view.dtype = chosen[view.buffer] ? dtype : view.dtype;
         }
     }
 }

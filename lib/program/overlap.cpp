@@ -37,7 +37,7 @@ private:
     }
 
     void cut(Kernel start) {
-        if (std::get<kernel::Collective>(start.kind).exchange == Exchange::AllReduce) work_in_place(start);
+        if (std::get<kernel::Collective>(start.kind).kind == CollectiveKind::AllReduce) work_in_place(start);
         Kernel finish = start;
         std::get<kernel::Collective>(start.kind).stage = kernel::Collective::Stage::Start;
         std::get<kernel::Collective>(finish.kind).stage = kernel::Collective::Stage::Finish;
@@ -82,12 +82,12 @@ void run_collective(const Kernel& kernel, const Operands& operands, Collectives&
     const auto& collective = std::get<kernel::Collective>(kernel.kind);
     if (collective.stage == kernel::Collective::Stage::Finish) return collectives.finish();
 
-    // The last operand on each side is the token that keeps the turns.
+    // The last operand on each side is the token that keeps the collectives in order.
     const auto data = [](const std::vector<View>& views) { return std::span(views).first(views.size() - 1); };
-    const int64_t count = collective.exchange == Exchange::ReduceScatter
+    const int64_t count = collective.kind == CollectiveKind::ReduceScatter
                               ? spanned_elements(operands.inputs, data(kernel.inputs))
                               : spanned_elements(operands.outputs, data(kernel.outputs));
-    collectives.start(collective.exchange, kernel.inputs[0].dtype, operands.inputs[0], operands.outputs[0],
+    collectives.start(collective.kind, kernel.inputs[0].dtype, operands.inputs[0], operands.outputs[0],
                       count);
 }
 

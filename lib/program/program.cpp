@@ -22,6 +22,8 @@ std::string describe_functions(const kernel::Map& map) {
     std::string text;
     for (const Instruction& instruction : map.expression) {
         if (instruction.kind == Instruction::Kind::Apply) text += fmt::format(" {}", instruction.op);
+        if (instruction.kind == Instruction::Kind::Total)
+            text += fmt::format(" Total{}", op_of(instruction.combine));
     }
     return text;
 }

@@ -24,6 +24,7 @@ struct KernelNeeds {
 
     int64_t workspace_bytes = 0;
     std::vector<InPlace> in_place;
+    int64_t kept_bytes = 0;  ///< from begin() through the runs that follow. Only within a Loop
 };
 
 /// Where a kernel's operands are, in the provider's memory. Each points at its view's element [0, ..., 0]:
@@ -32,6 +33,10 @@ struct Operands {
     std::span<const std::byte* const> inputs;
     std::span<std::byte* const> outputs;
     std::byte* workspace = nullptr;  ///< dirty on entry, and lost on return
+    std::byte* kept = nullptr;
+
+    /// Within a Loop: the elements of the sequences that its next trip will touch, the largest first.
+    std::span<const std::span<const std::byte>> upcoming;
 };
 
 /// A kernel with every choice made: algorithm, tiling, generated code.
@@ -40,6 +45,10 @@ public:
     virtual ~PreparedKernel() = default;
 
     virtual KernelNeeds needs() const = 0;
+
+    /// Before the first trip of a Loop, with that trip's addresses. Only what stays the same holds a value
+    /// yet.
+    virtual void begin(const Operands& /*operands*/) {}
 
     /// Allocates no tensor. The same operands and thread count give the same bits.
     virtual void run(const Operands& operands) = 0;
@@ -51,12 +60,33 @@ struct Peaks {
     double bytes = 0;  ///< to and from main memory
 };
 
+/// One launch on a device, or one call of a library of its maker's.
+struct DeviceLaunch {
+    enum class Kind : uint8_t {
+        Map,
+        Copy,  ///< a Map that only copies, casts or fills
+        Other
+    };
+
+    std::string path;  ///< what runs: "map", "cuDNN"
+    Kind kind = Kind::Other;
+    int64_t bytes = 0;  ///< of a Map's operands, with each element counted once
+    bool uses_tensor_cores = false;
+
+    std::string fallback;        ///< why it takes the place of a far faster one, if it does
+    bool is_unexpected = false;  ///< a library refused what it should take
+};
+
 /// How a provider is asked for. Those who ask with equal options share one.
 struct ProviderOptions {
     std::string name = "cpu";  ///< or "cuda", or "reference"
     int threads = 0;           ///< zero: one for each core that the process may use
     int device = 0;            ///< which GPU
-    bool tf32 = false;         ///< lets a GPU round the factors of float32 products to 11 bits
+    bool tf32 = false;         ///< lets a GPU round the operands of float32 matmuls to 11 bits
+
+    /// A kind of GPU, such as "H100". The provider then touches no device: it runs nothing, and only
+    /// record()s what it would launch on one of those.
+    std::string card;
 
     auto operator<=>(const ProviderOptions&) const = default;
 };
@@ -79,6 +109,17 @@ public:
 
     /// The size of a tensor that stays in its cache from one kernel to the next, and still keeps it busy.
     virtual int64_t piece_bytes() const { return int64_t{32} << 20; }
+
+    /// Whether it takes an Attention on packed tokens, and a MatMul whose B is quantized.
+    virtual bool packs_tokens() const { return false; }
+    virtual bool dequantizes() const { return false; }
+
+    /// Its programs spare launches and traffic rather than memory. They have FlashAttention, Maps with totals
+    /// of their rows, and in mixed precision GEMMs whose factors are rounded and padded beforehand.
+    virtual bool is_gpu() const { return false; }
+
+    /// The rate of its large GEMMs on bfloat16, over that on float32, where it knows.
+    virtual double bf16_speed() const { return 1; }
 
     /// Touches none of the provider's memory, so planning needs no device.
     virtual std::unique_ptr<PreparedKernel> prepare(const Kernel& kernel) = 0;
@@ -110,11 +151,20 @@ public:
     /// Slow paths that it has had to take since it was last asked, a sentence each.
     virtual std::vector<std::string> take_warnings() { return {}; }
 
-    /// Exchanges of its memory among the world's ranks, all of which call this.
+    /// Calls `work`, and returns what the kernels that it runs launch on a device.
+    virtual std::vector<DeviceLaunch> record(const std::function<void()>& work) {
+        work();
+        return {};
+    }
+
+    /// Collectives on its memory among the world's ranks, all of which call this.
     virtual std::unique_ptr<Collectives> collectives(World& world) { return world.host_collectives(); }
 
     /// For profiles. It takes a moment and memory of its own.
     virtual std::optional<Peaks> measure_peaks() { return std::nullopt; }
+
+    /// One try at Peaks::flops, in a millisecond or two. Zero where it has no way.
+    virtual double sample_flops() { return 0; }
 };
 
 }  // namespace ortrain

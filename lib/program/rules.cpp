@@ -5,8 +5,12 @@
 
 #include "ops/attention.h"
 #include "ops/collective.h"
+#include "ops/dequantize.h"
+#include "ops/flash_attention.h"
 #include "ops/ops.h"
+#include "ops/packed_attention.h"
 #include "program/lower.h"
+#include "program/lower_loop.h"
 
 namespace ortrain {
 namespace {
@@ -63,9 +67,17 @@ View lower_random(const Site& site, const op::Random& random) {
 }
 
 View lower_stop_gradient(const Site& site, const op::StopGradient&) { return site.inputs[0]; }
+
+/// Where it takes a copy, as a channel shuffle does, that lies the way in which it is wanted.
 View lower_reshape(const Site& site, const op::Reshape&) {
-    return site.builder.reshape(site.inputs[0], site.shape);
+    const View& input = site.inputs[0];
+    if (site.wanted && !reshaped(input, site.shape)) {
+        if (const auto wished = reshaped(dense_view(0, site.dtype, site.shape, *site.wanted), input.shape))
+            return reshaped(site.builder.dense(input, axis_order(*wished)), site.shape).value();
+    }
+    return site.builder.reshape(input, site.shape);
 }
+
 View lower_transpose(const Site& site, const op::Transpose& op) { return permuted(site.inputs[0], op.axes); }
 View lower_expand(const Site& site, const op::Expand&) { return broadcast(site.inputs[0], site.shape); }
 
@@ -132,7 +144,7 @@ View lower_pad(const Site& site, const op::Pad& op) {
     return result;
 }
 
-// ---- Matrix products ----
+// ---- Matmuls ----
 
 /// The view as a kernel::MatMul takes it, if its matrices lie by rows or by columns.
 std::optional<View> as_matrices(View view) {
@@ -156,17 +168,17 @@ View matrices_of(ProgramBuilder& builder, const View& view, Extents batch) {
     return as_matrices(broadcast(*matrices, batch)).value();
 }
 
-/// In the backward pass, the gradient is the left factor of an input's gradient, and the right one of a
+/// In the backward pass, the gradient is A in the matmul for an input's gradient, and B in that for a
 /// weight's.
-kernel::MatMul::Skip what_to_skip(const Site& site, const std::vector<View>& factors, const View& product) {
+kernel::MatMul::Skip what_to_skip(const Site& site, const std::vector<View>& operands, const View& c) {
     using enum kernel::MatMul::Skip;
     constexpr int64_t fewest_rows = 128;
     const auto has_rows = [](const View& view) {
         return view.strides[1] == 1 && view.shape[0] >= fewest_rows;
     };
-    if (site.node.origin->phase != Phase::Backward || product.rank() > 2) return Nothing;
-    if (factors[0].strides[1] != 1) return has_rows(factors[1]) ? ZeroTerms : Nothing;
-    return has_rows(factors[0]) && has_rows(product) ? ZeroRows : Nothing;
+    if (site.node.origin->phase != Phase::Backward || c.rank() > 2) return Nothing;
+    if (operands[0].strides[1] != 1) return has_rows(operands[1]) ? ZeroTerms : Nothing;
+    return has_rows(operands[0]) && has_rows(c) ? ZeroRows : Nothing;
 }
 
 View lower_matmul(const Site& site, const op::MatMul&) {
@@ -175,24 +187,24 @@ View lower_matmul(const Site& site, const op::MatMul&) {
     View b = site.inputs[1];
     Extents shape = site.shape;
 
-    // A right side that the whole batch shares makes it one product of a tall matrix.
+    // Where the whole batch shares B, it is one matmul with a tall A.
     if (const Extents matrix(b.shape.end() - 2, b.shape.end()); element_count(matrix) == b.size()) {
         shape = {a.size() / matrix[0], matrix[1]};
         a = site.builder.reshape(a, {shape[0], matrix[0]});
         b = site.builder.reshape(b, matrix);
     }
-    const auto as_product = [&](const View& view) {
-        const auto product = reshaped(view, shape);
-        return product ? as_matrices(*product) : std::nullopt;
+    const auto as_c = [&](const View& view) {
+        const auto matrices = reshaped(view, shape);
+        return matrices ? as_matrices(*matrices) : std::nullopt;
     };
-    const bool obliges = site.wanted && as_product(dense_view(0, site.dtype, site.shape, *site.wanted));
+    const bool obliges = site.wanted && as_c(dense_view(0, site.dtype, site.shape, *site.wanted));
     const Extents batch(shape.begin(), shape.end() - 2);
-    std::vector<View> factors{matrices_of(site.builder, a, batch), matrices_of(site.builder, b, batch)};
+    std::vector<View> operands{matrices_of(site.builder, a, batch), matrices_of(site.builder, b, batch)};
     View result = obliges ? site.builder.add_temporary(site.dtype, site.shape, *site.wanted)
                           : site.builder.add_temporary(site.dtype, site.shape);
-    const View product = as_product(result).value();
-    const kernel::MatMul matmul{.skip = what_to_skip(site, factors, product)};
-    site.builder.emit(matmul, std::move(factors), product);
+    const View c = as_c(result).value();
+    const kernel::MatMul matmul{.skip = what_to_skip(site, operands, c)};
+    site.builder.emit(matmul, std::move(operands), c);
     return result;
 }
 
@@ -206,13 +218,39 @@ View lower_masked_matmul(const Site& site, const op::MaskedMatMul&) {
     return result;
 }
 
+View lower_quantized_matmul(const Site& site, const op::QuantizedMatMul& op) {
+    using enum kernel::MatMul::Skip;
+    const auto dense = [&](const View& view) { return site.builder.dense(view, row_major_order(2)); };
+    const bool is_masked = site.inputs.size() > 4;
+    View result = site.builder.add_temporary(site.dtype, site.shape);
+    const View c = as_matrices(result).value();
+    std::vector<View> inputs{matrices_of(site.builder, site.inputs[0], {}), dense(site.inputs[1])};
+    const bool skips_zeros = what_to_skip(site, inputs, c) == ZeroRows;
+    if (is_masked) inputs.push_back(site.inputs[4]);
+    inputs.insert(inputs.end(), {dense(site.inputs[2]), dense(site.inputs[3])});
+    site.builder.emit(kernel::MatMul{.skip = is_masked     ? UnwantedRows
+                                             : skips_zeros ? ZeroRows
+                                                           : Nothing,
+                                     .quantization = op.quantization,
+                                     .transposes_codes = op.transposes},
+                      std::move(inputs), c);
+    return result;
+}
+
 // ---- Attention ----
 
 /// Each result lies as the input of its index does, so heads that were interleaved stay so.
-std::vector<View> emit_attention(const Site& site, const op::Attention& op, kernel::Attention::Pass pass) {
+std::vector<View> emit_attention(const Site& site, const kernel::Attention& attention) {
     std::vector<View> inputs = site.inputs;
     Extents scores = inputs[0].shape;
     scores.back() = inputs[1].shape.end()[-2];
+    if (attention.is_packed) {
+        for (View& indices : std::span(inputs).last(2))
+            indices = site.builder.dense(indices, row_major_order(2));
+        const Extents& grid = inputs.end()[-2].shape;
+        scores.end()[-2] = scores.back() = grid[1];
+        scores.insert(scores.begin(), grid[0]);
+    }
     inputs[3] = broadcast(inputs[3], scores);
 
     std::vector<View> results;
@@ -221,16 +259,58 @@ std::vector<View> emit_attention(const Site& site, const op::Attention& op, kern
             results.empty() && site.wanted ? *site.wanted : axis_order(inputs[results.size()]);
         results.push_back(site.builder.add_temporary(type.dtype, to_extents(type.shape), order));
     }
-    site.builder.emit(kernel::Attention{pass, op.scale, op.zero_if_all_masked}, std::move(inputs), results);
+    site.builder.emit(attention, std::move(inputs), results);
     return results;
 }
 
+using AttentionPass = kernel::Attention::Pass;
+
 std::vector<View> lower_attention(const Site& site, const op::Attention& op) {
-    return emit_attention(site, op, kernel::Attention::Pass::Forward);
+    return emit_attention(site, {AttentionPass::Forward, op.scale, op.zero_if_all_masked});
 }
 
 std::vector<View> lower_attention_gradient(const Site& site, const op::AttentionGrad& op) {
-    return emit_attention(site, op.forward, kernel::Attention::Pass::Gradient);
+    return emit_attention(site, {AttentionPass::Gradient, op.forward.scale, op.forward.zero_if_all_masked});
+}
+
+std::vector<View> lower_packed_attention(const Site& site, const op::PackedAttention& op) {
+    return emit_attention(site,
+                          {AttentionPass::Forward, op.padded.scale, op.padded.zero_if_all_masked, true});
+}
+
+std::vector<View> lower_packed_attention_gradient(const Site& site, const op::PackedAttentionGrad& op) {
+    return emit_attention(site,
+                          {AttentionPass::Gradient, op.padded.scale, op.padded.zero_if_all_masked, true});
+}
+
+/// Heads lie along the last axis, and otherwise as those of the input of the same index do.
+std::vector<View> emit_flash_attention(const Site& site, const kernel::FlashAttention& attention) {
+    std::vector<View> inputs = site.inputs;
+    Extents scores = inputs[0].shape;
+    scores.back() = inputs[1].shape[2];
+    if (attention.options.has_bias) {
+        View& bias = inputs[kernel::FlashAttention::bias];
+        if (bias.strides[2] == 0 || bias.strides[3] != 1) bias = site.builder.dense(bias, row_major_order(4));
+        bias = broadcast(bias, scores);
+    }
+    std::vector<View> results;
+    for (const Type& type : site.node.types) {
+        AxisOrder order = results.empty() && site.wanted ? *site.wanted : axis_order(inputs[results.size()]);
+        std::ranges::stable_partition(order, [](int axis) { return axis != 3; });
+        const bool is_log_sum_exp = attention.pass == AttentionPass::Forward && !results.empty();
+        results.push_back(site.builder.add_temporary(type.dtype, to_extents(type.shape),
+                                                     is_log_sum_exp ? row_major_order(4) : order));
+    }
+    site.builder.emit(attention, std::move(inputs), results);
+    return results;
+}
+
+std::vector<View> lower_flash_attention(const Site& site, const op::FlashAttentionPass& op) {
+    return emit_flash_attention(site, {AttentionPass::Forward, op.options});
+}
+
+std::vector<View> lower_flash_attention_gradient(const Site& site, const op::FlashAttentionGrad& op) {
+    return emit_flash_attention(site, {AttentionPass::Gradient, op.options});
 }
 
 // ---- Images ----
@@ -315,7 +395,7 @@ std::vector<View> lower_collective(const Site& site, const op::Collective& op) {
         inputs.push_back(site.builder.whole(site.inputs[i]));
         outputs.push_back(site.builder.add_temporary(inputs[i].dtype, to_extents(site.node.types[i].shape)));
     }
-    site.builder.emit(kernel::Collective{op.exchange}, inputs, outputs);
+    site.builder.emit(kernel::Collective{op.kind}, inputs, outputs);
     return outputs;
 }
 
@@ -347,8 +427,13 @@ const Rules& rules() {
         rule(lower_pad),
         rule(lower_matmul),
         rule(lower_masked_matmul),
+        rule(lower_quantized_matmul),
+        rule(lower_packed_attention),
+        rule(lower_packed_attention_gradient),
         rule(lower_attention),
         rule(lower_attention_gradient),
+        rule(lower_flash_attention),
+        rule(lower_flash_attention_gradient),
         rule(lower_conv<op::Conv, Conv::Forward>),
         rule(lower_conv<op::ConvGradInput, Conv::InputGradient>),
         rule(lower_conv<op::ConvGradWeight, Conv::WeightGradient>),
@@ -361,6 +446,7 @@ const Rules& rules() {
         rule(lower_scatter),
         rule(lower_cumulate),
         rule(lower_top_k),
+        rule(lower_loop),
         rule(lower_collective),
     };
     return table;
@@ -368,7 +454,9 @@ const Rules& rules() {
 
 }  // namespace
 
-bool has_lowering(const Node& node) { return rules().contains(node.op.kind()); }
+bool has_lowering(const Node& node) {
+    return node.as<op::Scan>() ? stays_a_loop(node) : rules().contains(node.op.kind());
+}
 
 std::vector<View> lower_node(const Site& site) { return rules().at(site.node.op.kind())(site); }
 

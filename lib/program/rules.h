@@ -12,6 +12,7 @@ struct Site {
     DType dtype = DType::F32;  ///< of the first result
     Extents shape;
     const AxisOrder* wanted = nullptr;  ///< how its readers would like the result to lie, if they care
+    std::vector<bool> is_read;          ///< for each result of a loop, which makes no others
 };
 
 /// Whether a node is lowered as it is. One that is not has an expansion.

@@ -40,7 +40,8 @@ private:
         const auto strays = [&](const View& input) {
             return input.buffer == state && !same_layout(input, written);
         };
-        return std::ranges::none_of(kernel.inputs, strays) &&
+        return std::ranges::count(kernel.outputs, buffer, &View::buffer) == 1 &&
+               std::ranges::none_of(kernel.inputs, strays) &&
                (uses_.readers[state].empty() || uses_.readers[state].back() <= place);
     }
 

@@ -25,13 +25,19 @@ Splits splits_of(const kernel::MatMul& matmul, const Kernel& kernel) {
     Split depth{{m + 1, m}, {-1}, kernel.inputs[1].shape[m]};
     if (matmul.adds) rows.inputs.push_back(m);
     if (masked) rows.inputs.push_back(0);
+    if (matmul.quantization) rows.inputs.resize(kernel.inputs.size(), -1);
     if (matmul.adds) depth.inputs.push_back(-1);
     if (m > 0) return {along_all(kernel, 0), rows};
-    return masked ? Splits{rows} : Splits{rows, depth};
+    return masked || matmul.quantization ? Splits{rows} : Splits{rows, depth};
 }
 
-Splits splits_of(const kernel::Attention& /*attention*/, const Kernel& kernel) {
-    return kernel.outputs[0].rank() > 2 ? Splits{along_all(kernel, 0)} : Splits{};
+Splits splits_of(const kernel::Attention& attention, const Kernel& kernel) {
+    return kernel.outputs[0].rank() > 2 && !attention.is_packed ? Splits{along_all(kernel, 0)} : Splits{};
+}
+
+/// Under dropout, both passes would have to be divided alike.
+Splits splits_of(const kernel::FlashAttention& attention, const Kernel& kernel) {
+    return attention.options.dropout > 0 ? Splits{} : Splits{along_all(kernel, 0)};
 }
 
 Splits splits_of(const kernel::Conv& conv, const Kernel& kernel) {

@@ -23,6 +23,17 @@ bool Uses::changes_between(BufferId buffer, int after, int before) const {
     return next != writers[buffer].end() && *next < before;
 }
 
+void Touched::add(const Kernel& kernel) {
+    for (const View& input : kernel.inputs) read.insert(input.buffer);
+    for (const View& output : kernel.outputs) written.insert(output.buffer);
+}
+
+bool Touched::must_precede(const Kernel& kernel) const {
+    const auto is_written = [&](const View& view) { return written.contains(view.buffer); };
+    const auto is_touched = [&](const View& view) { return is_written(view) || read.contains(view.buffer); };
+    return std::ranges::any_of(kernel.inputs, is_written) || std::ranges::any_of(kernel.outputs, is_touched);
+}
+
 std::vector<bool> kernels_after(const Program& program, std::vector<bool> buffers) {
     std::vector<bool> kernels;
     for (const Kernel& kernel : program.kernels) {
@@ -34,18 +45,17 @@ std::vector<bool> kernels_after(const Program& program, std::vector<bool> buffer
     return kernels;
 }
 
-std::vector<bool> buffers_before_products(const Program& program) {
+std::vector<bool> buffers_before_gemms(const Program& program) {
     std::vector<bool> before(program.buffers.size());
     for (auto kernel = program.kernels.rbegin(); kernel != program.kernels.rend(); ++kernel) {
         const bool leads_there = std::ranges::any_of(kernel->outputs, [&](const View& output) -> bool {
             return before[output.buffer] && !is_state(program.buffers[output.buffer].kind);
         });
         // What is merely added to a weight's gradient is one itself.
-        const size_t factors = !is_product(*kernel)                                   ? 0
-                               : std::holds_alternative<kernel::MatMul>(kernel->kind) ? 2
-                                                                                      : kernel->inputs.size();
+        const bool is_matmul = std::holds_alternative<kernel::MatMul>(kernel->kind);
+        const size_t multiplied = is_matmul ? 2 : is_gemm(*kernel) ? kernel->inputs.size() : 0;
         for (size_t i = 0; i < kernel->inputs.size(); ++i) {
-            if (leads_there || i < factors) before[kernel->inputs[i].buffer] = true;
+            if (leads_there || i < multiplied) before[kernel->inputs[i].buffer] = true;
         }
     }
     return before;
@@ -56,10 +66,12 @@ BufferId add_buffer_like(Program& program, BufferId model, int64_t bytes) {
     return static_cast<BufferId>(program.buffers.size()) - 1;
 }
 
-bool is_product(const Kernel& kernel) {
+bool is_gemm(const Kernel& kernel) {
     return std::holds_alternative<kernel::MatMul>(kernel.kind) ||
            std::holds_alternative<kernel::Conv>(kernel.kind) ||
-           std::holds_alternative<kernel::Attention>(kernel.kind);
+           std::holds_alternative<kernel::Attention>(kernel.kind) ||
+           std::holds_alternative<kernel::FlashAttention>(kernel.kind) ||
+           std::holds_alternative<kernel::Loop>(kernel.kind);
 }
 
 }  // namespace ortrain

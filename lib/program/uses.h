@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "program/program.h"
 
 namespace ortrain {
@@ -19,16 +21,28 @@ struct Uses {
     std::vector<bool> is_port;  ///< state, an input or an output
 };
 
+/// What some kernels touch.
+struct Touched {
+    std::set<BufferId> read;
+    std::set<BufferId> written;
+
+    void add(const Kernel& kernel);
+
+    /// Whether a later kernel has to stay after them.
+    bool must_precede(const Kernel& kernel) const;
+};
+
 /// Whether each kernel depends on one of the buffers, directly or through other kernels.
 std::vector<bool> kernels_after(const Program& program, std::vector<bool> buffers);
 
-/// The buffers that some product depends on. A weight's gradient is not among them.
-std::vector<bool> buffers_before_products(const Program& program);
+/// The buffers that some GEMM depends on. A weight's gradient is not among them.
+std::vector<bool> buffers_before_gemms(const Program& program);
 
 /// A new buffer with the name and kind of another.
 BufferId add_buffer_like(Program& program, BufferId model, int64_t bytes);
 
-/// Whether it multiplies matrices, in whatever guise.
-bool is_product(const Kernel& kernel);
+/// Whether the kernel multiplies matrices, in whatever guise: a MatMul, a Conv, attention, or the cell of a
+/// Loop.
+bool is_gemm(const Kernel& kernel);
 
 }  // namespace ortrain

@@ -118,6 +118,15 @@ std::optional<View> reshaped(const View& view, const Extents& shape) {
     return result;
 }
 
+std::optional<View> alongside(const View& view, const View& seen, const View& made) {
+    const AxisOrder order = axis_order(made);
+    const auto in_memory_order = reshaped(permuted(view, axis_order(seen)), permuted(made, order).shape);
+    if (!in_memory_order) return std::nullopt;
+    AxisOrder back(order.size());
+    for (int i = 0; i < std::ssize(order); ++i) back[order[i]] = i;
+    return permuted(*in_memory_order, back);
+}
+
 void coalesce(std::span<View> views) {
     if (views.empty()) return;
     const Extents shape = views.front().shape;

@@ -61,6 +61,9 @@ View sliced(View view, int axis, int64_t start, int64_t count, int64_t step = 1)
 /// The same elements in the same row-major order under another shape, where strides can express that.
 std::optional<View> reshaped(const View& view, const Extents& shape);
 
+/// A view that runs along with `seen`, as it runs along with `made`, which has the same dense elements.
+std::optional<View> alongside(const View& view, const View& seen, const View& made);
+
 /// Gives views of one shape the fewest axes that serve them all: it drops those of extent 1, and merges
 /// neighbours that every view walks as one.
 void coalesce(std::span<View> views);

@@ -14,7 +14,8 @@ struct Economy {
 
 /// The first half of compiling, which no economy changes: lowering, and the fusion of chains. Activations are
 /// stored as the given type.
-Program draft_program(const Computation& computation, DType activations = DType::F32);
+Program draft_program(const Computation& computation, const Provider& provider,
+                      DType activations = DType::F32);
 
 struct FinishedProgram {
     Program program;

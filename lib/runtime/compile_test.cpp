@@ -105,7 +105,7 @@ TEST_CASE("no way to save memory changes the result of a step", "[long]") {
     for (uint64_t seed = 0; seed < 40; ++seed) {
         CAPTURE(seed);
         const RandomNetwork network(seed);
-        const Program draft = draft_program(network.step);
+        const Program draft = draft_program(network.step, *network.provider);
         const auto wanted = network.results_of(lower(network.step));
         const auto checked = [&](const Program& start, const Economy& economy) {
             CAPTURE(economy.micro_batches, economy.recomputed_bytes);
@@ -128,16 +128,18 @@ TEST_CASE("no way to save memory changes the result of a step", "[long]") {
     CHECK(chunked > 20);
 }
 
-TEST_CASE("halves take less memory, and come close to float32") {
+TEST_CASE("fp16 and bf16 take less memory, and come close to float32") {
     for (uint64_t seed = 0; seed < 10; ++seed) {
         CAPTURE(seed);
         const RandomNetwork network(seed);
         const auto finished = [&](DType dtype) {
-            return finish_program(draft_program(network.step, dtype), *network.provider).program;
+            return finish_program(draft_program(network.step, *network.provider, dtype), *network.provider)
+                .program;
         };
         const auto temporary_bytes = [&](DType dtype) {
             int64_t bytes = 0;
-            for (const Buffer& buffer : draft_program(network.step, dtype).buffers) bytes += buffer.bytes;
+            for (const Buffer& buffer : draft_program(network.step, *network.provider, dtype).buffers)
+                bytes += buffer.bytes;
             return bytes;
         };
         const auto wanted = network.results_of(finished(DType::F32));
@@ -147,13 +149,38 @@ TEST_CASE("halves take less memory, and come close to float32") {
     }
 }
 
+TEST_CASE("a GPU's programs give the same results, with a norm or a loss in one Map and factors of one type",
+          "[long]") {
+    for (uint64_t seed = 0; seed < 6; ++seed) {
+        CAPTURE(seed);
+        RandomNetwork network(seed);
+        const auto wanted = network.results_of(lower(network.step));
+        network.provider = std::make_shared<testing::ReferenceGpu>();
+        const auto finished = [&](DType dtype, const Economy& economy) {
+            return finish_program(draft_program(network.step, *network.provider, dtype), *network.provider,
+                                  economy)
+                .program;
+        };
+        const Program frugal = finished(DType::F32, {2, 1 << 30});
+        CHECK(testing::count_row_maps(frugal) > 0);
+        CHECK(worst_error(network.results_of(frugal), wanted) < 1e-5);
+
+        const Program mixed = finished(DType::BF16, {});
+        CHECK(worst_error(network.results_of(mixed), wanted) < 0x1p-8);
+        for (const Kernel& kernel : mixed.kernels) {
+            if (std::holds_alternative<kernel::MatMul>(kernel.kind))
+                CHECK(kernel.inputs[0].dtype == kernel.inputs[1].dtype);
+        }
+    }
+}
+
 TEST_CASE("the smallest plan that a missed budget leads to is met when it is the budget", "[long]") {
     for (uint64_t seed = 0; seed < 5; ++seed) {
         const RandomNetwork network(seed);
         const auto arena_within = [&](int64_t budget) {
             const Excess excess = [=](const Executable& step) { return step.plan().arena_bytes - budget; };
-            return fit_to_budget(draft_program(network.step), RandomNetwork::batch, network.provider, 256,
-                                 excess)
+            return fit_to_budget(draft_program(network.step, *network.provider), RandomNetwork::batch,
+                                 network.provider, 256, excess)
                 .executable->plan()
                 .arena_bytes;
         };

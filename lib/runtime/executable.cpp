@@ -6,12 +6,24 @@
 #include "memory/validate.h"
 #include "program/multi_tensor.h"
 #include "runtime/compile.h"
+#include "runtime/loop.h"
 
 namespace ortrain {
+namespace {
+
+std::unique_ptr<PreparedKernel> prepare(const Kernel& kernel, const std::shared_ptr<Provider>& provider,
+                                        int64_t alignment) {
+    if (std::holds_alternative<kernel::Collective>(kernel.kind)) return nullptr;
+    if (std::holds_alternative<kernel::Loop>(kernel.kind)) return prepare_loop(kernel, provider, alignment);
+    return provider->prepare(spanning(kernel, alignment));
+}
+
+}  // namespace
 
 Executable::Executable(const Computation& computation, const std::shared_ptr<Provider>& provider,
                        int64_t alignment)
-    : Executable(finish_program(draft_program(computation), *provider).program, provider, alignment) {}
+    : Executable(finish_program(draft_program(computation, *provider), *provider).program, provider,
+                 alignment) {}
 
 Executable::Executable(Program program, std::shared_ptr<Provider> provider, int64_t alignment,
                        int64_t paid_for)
@@ -25,9 +37,8 @@ Executable::Executable(Program program, std::shared_ptr<Provider> provider, int6
     copy_where_groups_clash(program_);
     std::vector<KernelNeeds> needs;
     for (const Kernel& kernel : program_.kernels) {
-        const bool is_local = !std::holds_alternative<kernel::Collective>(kernel.kind);
-        prepared_.push_back(is_local ? provider_->prepare(spanning(kernel, alignment)) : nullptr);
-        needs.push_back(is_local ? prepared_.back()->needs() : KernelNeeds{});
+        prepared_.push_back(prepare(kernel, provider_, alignment));
+        needs.push_back(prepared_.back() ? prepared_.back()->needs() : KernelNeeds{});
     }
     plan_ = plan_memory(program_, needs, alignment, paid_for);
     validate_plan(program_, needs, plan_);

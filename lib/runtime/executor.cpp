@@ -41,18 +41,18 @@ Executor::Executor(const Executable& executable, Arena& arena, Collectives* coll
     divide_into_stretches();
 }
 
-// NCCL wants all ranks to record an exchange together or not at all, and with a short batch they may be at
-// different programs. So only the kernels between exchanges are replayed.
+// NCCL wants all ranks to record a collective together or not at all, and with a short batch they may be at
+// different programs. So only the kernels between collectives are replayed.
 void Executor::divide_into_stretches() {
     for (auto first = launches_.begin(); first != launches_.end();) {
-        const bool exchanges = first->prepared == nullptr;
+        const bool communicates = first->prepared == nullptr;
         const auto end = std::find_if(first, launches_.end(), [&](const Launch& each) {
-            return (each.prepared == nullptr) != exchanges;
+            return (each.prepared == nullptr) != communicates;
         });
         const std::function<void()> stretch = [this, launches = std::span(first, end)] {
             for (const Launch& each : launches) launch(each);
         };
-        stretches_.push_back(exchanges ? stretch : executable_.provider()->replayable(stretch));
+        stretches_.push_back(communicates ? stretch : executable_.provider()->replayable(stretch));
         first = end;
     }
 }
@@ -124,7 +124,15 @@ Tensor Executor::share_state(std::string_view name) const {
 Tensor Executor::input_room(std::string_view name) const {
     const Port* port = find_port(executable_.program().inputs, name);
     ensure(port != nullptr, "the program has no such port");
-    return executable_.provider()->is_host() ? share(port) : Tensor(port->dtype, port->shape);
+    const bool is_at_hand = executable_.provider()->is_host() && address(port->buffer) != nullptr;
+    return is_at_hand ? share(port) : Tensor(port->dtype, port->shape);
+}
+
+std::byte* Executor::input_address(std::string_view name) {
+    move_in();
+    const Port* port = find_port(executable_.program().inputs, name);
+    ensure(port != nullptr, "the program has no such port");
+    return address(port->buffer);
 }
 
 Tensor Executor::share(const Port* port) const {

@@ -50,8 +50,14 @@ public:
     /// and then holds only until the arena's next run.
     Tensor input_room(std::string_view name) const;
 
+    /// For a copy within the provider's memory, in place of write(). Null for an input that nothing reads.
+    std::byte* input_address(std::string_view name);
+
     /// Allocates nothing. `after` hears of each step of the plan as it ends.
     void run(const std::function<void(int step)>& after = nullptr);
+
+    /// One step of the plan alone.
+    void run_step(int step) { launch(launches_[step]); }
 
     const Executable& executable() const { return executable_; }
 

@@ -21,6 +21,16 @@ TEST_CASE("a pointwise chain and its reduction are one kernel, through a transpo
     CHECK(fused({.inputs = {x}, .outputs = {{"y", y}}}).kernels.size() == 1);
 }
 
+TEST_CASE("a channel shuffle between two pools is one copy") {
+    Graph graph;
+    const Window window{{2}, {1}, {1}, {0}, {0}};
+    const Value x = input(graph, "x", {DType::F32, {2, 9, 6}});
+    const Value pooled = average_pool(swap_axes(x, 1, 2), window);
+    const Value shuffled = reshape(swap_axes(reshape(pooled, {2, 2, 3, 8}), 1, 2), pooled.shape());
+    const Value y = swap_axes(average_pool(shuffled, window), 1, 2);
+    CHECK(fused({.inputs = {x}, .outputs = {{"y", y}}}).kernels.size() == 3);
+}
+
 TEST_CASE("updates that read the same gradient are one kernel") {
     Graph graph;
     const Type type{DType::F32, {8, 8}};
@@ -83,7 +93,7 @@ TEST_CASE_METHOD(Bench, "blocked attention equals its expansion, at ragged sizes
 }
 
 // Hidden, as it takes 9 GB. `runtime_test [large]` runs it.
-TEST_CASE_METHOD(Bench, "cross-entropy on half logits indexes past 2^31 elements", "[.large]") {
+TEST_CASE_METHOD(Bench, "cross-entropy on 16-bit logits indexes past 2^31 elements", "[.large]") {
     constexpr int64_t rows = 43'000;
     constexpr int64_t classes = 50'000;
     Tensor scores(DType::F16, {rows, classes});

@@ -80,7 +80,7 @@ private:
             case 0: return pointwise_step(x);
             case 1: return view_step(x, pick(3));
             case 2: return reduction_step(x, pick(3));
-            case 3: return product_step(x);
+            case 3: return matmul_step(x);
             case 4: return window_step(x);
             case 5: return index_step(x, pick(3));
             default: return pointwise_step(view_step(x, pick(3)));
@@ -136,7 +136,7 @@ private:
         }
     }
 
-    Value product_step(Value x) {
+    Value matmul_step(Value x) {
         const double scale = 1 / std::sqrt(extent(x, 2));
         const int64_t columns = pick(20) + 1;
         switch (pick(4)) {
@@ -288,7 +288,7 @@ void check_graph(uint64_t seed) {
     const Executable reference(lower(step), open_provider({"reference"}));
     const Executable fused(step, cpu);
 
-    Program draft = draft_program(step);
+    Program draft = draft_program(step, *cpu);
     if (seed % 3 == 0) chunk_large_tensors(draft, 1 << 10);
     const Economy economy{.micro_batches = seed % 3 == 1 ? 2 : 1, .recomputed_bytes = 1 << 30};
     const Executable frugal(finish_program(draft, *cpu, economy).program, cpu);
@@ -297,6 +297,9 @@ void check_graph(uint64_t seed) {
     const double bound = 1e-5 + 4 * rounding_of(seed, wanted);
     CHECK(testing::worst_error(testing::run_twice(fused, step), wanted) < bound);
     CHECK(testing::worst_error(testing::run_twice(frugal, step), wanted) < bound);
+    const Executable for_gpu(step, std::make_shared<testing::ReferenceGpu>());
+    if (testing::count_row_maps(for_gpu.program()) > 0)
+        CHECK(testing::worst_error(testing::run_twice(for_gpu, step), wanted) < bound);
     const std::vector<Slope> slopes = finite_differences(seed);
     for (const Executable* executable : {&reference, &frugal})
         check_gradients(*executable, step, random.weights, slopes, bound);

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "kernels/reference/host.h"
 #include "ops/pointwise.h"
 #include "ops/sources.h"
 #include "program/lower.h"
@@ -10,6 +11,26 @@
 #include "runtime/executor.h"
 
 namespace ortrain::testing {
+
+/// The reference, with the programs of a GPU.
+class ReferenceGpu final : public HostProvider {
+public:
+    std::string_view name() const override { return "reference"; }
+    bool is_gpu() const override { return true; }
+    std::unique_ptr<PreparedKernel> prepare(const Kernel& kernel) override {
+        return reference_->prepare(kernel);
+    }
+
+private:
+    std::shared_ptr<Provider> reference_ = open_provider({"reference"});
+};
+
+inline int count_row_maps(const Program& program) {
+    return static_cast<int>(std::ranges::count_if(program.kernels, [](const Kernel& kernel) {
+        const auto* map = std::get_if<kernel::Map>(&kernel.kind);
+        return map && map->has_row_totals();
+    }));
+}
 
 /// The outputs and the state after two runs, in an arena that starts full of NaN.
 inline std::vector<double> run_twice(const Executable& executable, const Computation& computation,

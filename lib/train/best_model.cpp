@@ -2,25 +2,23 @@
 
 #include <cmath>
 
+#include "metrics/scores.h"
+#include "model/model_hash.h"
+
 namespace ortrain {
 
-void check_gives(const Step& step, Score score) {
-    const auto gives = [&](std::string_view what) {
-        return std::ranges::any_of(step.computation.outputs,
-                                   [&](const auto& output) { return output.name.ends_with(what); });
-    };
-    if ((score == Score::Accuracy && !gives(".correct")) || (score == Score::MacroF1 && !gives(".predicted")))
-        throw bad_input("this loss gives no {}; use --keep-best loss",
-                        score_names[static_cast<size_t>(score)]);
+void check_gives(const Step& step, std::string_view score) {
+    if (score != "loss" && !Scores(step.heads, step.answers).gives(score))
+        throw bad_input("this loss gives no {}; use --keep-best loss", score);
 }
 
-bool improve(Best& best, Score score, const Evaluation& evaluation, int64_t step) {
+bool improve(Best& best, std::string_view score, const Evaluation& evaluation, int64_t step) {
     if (evaluation.is_empty)
         throw bad_input("every label of the validation data is ignored, so no model is best; give it labels");
-    const double value =
-        score == Score::Loss
-            ? -evaluation.loss
-            : (score == Score::Accuracy ? evaluation.accuracy : evaluation.macro_f1).value_or(0);
+    double value = score == "loss" ? -evaluation.loss : 0;
+    for (const auto& [kind, number] : evaluation.scores) {
+        if (kind->name == score) value = kind->goal == ScoreKind::Goal::Higher ? number : -number;
+    }
     ++best.evaluations_since;
     if (!std::isfinite(value) || (best.step > 0 && value <= best.score)) return false;
     best = {.step = step, .score = value, .is_unwritten = true};

@@ -1,20 +1,17 @@
 #pragma once
 
-#include "train/manifest.h"
-#include "train/scores.h"
+#include "checkpoint/manifest.h"
+#include "engine/program_cache.h"
+#include "metrics/evaluation.h"
 
 /// Which validation was best, and whether the file that should hold its model still does.
 namespace ortrain {
 
-/// What makes one validation better than another.
-enum class Score : uint8_t { Loss, Accuracy, MacroF1 };
-constexpr std::array<std::string_view, 3> score_names{"loss", "accuracy", "macro-f1"};
-
 /// A score that this evaluation step does not give is an Error.
-void check_gives(const Step& step, Score score);
+void check_gives(const Step& step, std::string_view score);
 
 /// Counts a validation after that step. Returns whether it is the best so far.
-bool improve(Best& best, Score score, const Evaluation& evaluation, int64_t step);
+bool improve(Best& best, std::string_view score, const Evaluation& evaluation, int64_t step);
 
 /// For Best::fingerprint.
 std::string fingerprint_of_file(const std::filesystem::path& model);

@@ -5,14 +5,17 @@
 #include "base/clock.h"
 #include "base/file_changes.h"
 #include "base/machine.h"
-#include "train/checkpoint.h"
-#include "train/checkpoint_folder.h"
-#include "train/footprint.h"
-#include "train/gradient_probe.h"
-#include "train/init_from.h"
+#include "checkpoint/checkpoint.h"
+#include "checkpoint/checkpoint_folder.h"
+#include "checkpoint/init_from.h"
+#include "inputs/batch_loader.h"
+#include "train/best_model.h"
+#include "train/evidence.h"
 #include "train/memory_budget.h"
+#include "train/model_writer.h"
+#include "train/plan_footprint.h"
 #include "train/ranks.h"
-#include "train/results.h"
+#include "train/run_fingerprint.h"
 #include "train/verdict.h"
 
 namespace ortrain {
@@ -26,60 +29,58 @@ int64_t total_steps(const LoopOptions& options, int64_t per_epoch) {
     return std::min(options.steps.value_or(by_epochs), by_epochs);
 }
 
-void check_options(const Job& job, const LoopOptions& options) {
+void check_options(const TrainingPlan& plan, const LoopOptions& options) {
     if (options.checkpoint.empty() && (options.resume || options.save_every))
         throw bad_input("{} needs a folder; add --checkpoint DIR",
                         options.resume ? "--resume" : "--save-every");
-    if (options.recipe.head_rate && !job.task().model.new_head())
+    if (options.recipe.head_rate && !plan.task().model.new_head())
         throw bad_input("--head-lr is the rate of a new head; add --new-head, or leave it out");
-    if (options.eval_every && !job.inference())
+    if (options.eval_every && !plan.inference())
         throw bad_input("--eval-every needs something to validate on; add --val-split or --val-data");
-    if (!options.keep_best && !options.early_stop) return;
-    if (!job.inference())
+    if (!options.deciding_score()) return;
+    if (!plan.inference())
         throw bad_input("--keep-best and --early-stop go by validation; add --val-split or --val-data");
-    check_gives(*job.inference()->steps.begin()->second, options.keep_best.value_or(Score::Loss));
+    check_gives(*plan.inference()->steps.front(), *options.deciding_score());
 }
 
 class Loop {
 public:
-    Loop(const Job& job, const LoopOptions& options, Observer& observer, const Log& log, World* world)
-        : job_(job),
+    Loop(const TrainingPlan& plan, const LoopOptions& options, std::span<Observer* const> observers,
+         const Log& log, World* world)
+        : plan_(plan),
           options_(options),
-          observers_{&observer},
+          observers_(observers),
           log_(log),
           world_(world),
           folder_(options.checkpoint) {
-        const Examples& examples = job.training()->examples;
+        const Examples& examples = plan.training()->examples;
         per_epoch_ = examples.is_synthetic() ? default_synthetic_steps : examples.batches_per_epoch();
         steps_ = total_steps(options, per_epoch_);
-        if (options.keep_best || options.early_stop) score_ = options.keep_best.value_or(Score::Loss);
-        now_.began_in_version_1 = job.options().format.as_version_1;
+        now_.began_in_version_1 = plan.options().format.as_version_1;
         use(Recipe().overridden_by(options.recipe));
-        if (world || !folder_.empty() || !options.report.empty()) identify();
+        if (world || !folder_.empty()) identify();
     }
 
     RunReport run() {
-        if (output_.empty()) {
+        if (!output_) {
             log_.note(
                 fmt::format("there is no --data, so this is {} on synthetic data, and no model is written",
                             counted(steps_, "step")));
         }
-        if (!output_.empty() && !world_) snapshot_mapped_files(output_.parent_path());
         begin();
         const Stopwatch watch;
         while (now_.step < steps_ && !is_stale() && !report_.interrupted) advance();
-        report_.seconds = watch.seconds();
+        report_.seconds += watch.seconds();
         report_.skipped_steps = now_.skipped_steps;
         report_.stopped_early = is_stale() && now_.step < steps_;
         if (now_.watchdog) report_.restarts = now_.watchdog->restarts;
         if (now_.best.step > 0) report_.best_step = now_.best.step;
-        if (!report_.interrupted && !output_.empty()) finish();
-        if (results_) results_->write_report(report_, all_facts());
+        if (!report_.interrupted && output_) finish();
         return report_;
     }
 
 private:
-    bool leads() const { return job_.options().parallel.rank == 0; }
+    bool leads() const { return plan_.options().parallel.rank == 0; }
     bool is_stale() const {
         return options_.early_stop && now_.best.evaluations_since >= *options_.early_stop;
     }
@@ -87,42 +88,26 @@ private:
     /// It reads all the weights and all the data, so it waits until something needs it.
     void identify() {
         if (!now_.identity.empty()) return;
-        now_.identity = facts_of(job_);
-        now_.identity["--keep-best"] = score_ ? score_names[static_cast<size_t>(*score_)] : "none";
+        now_.identity = identity_of(plan_, options_);
     }
 
     void use(const Recipe& recipe) {
         report_.recipe = recipe;
-        now_.tuning = tuning_of(job_);
-        now_.tuning.merge(recipe.as_facts(steps_));
-    }
-
-    Facts all_facts() const {
-        Facts facts = now_.identity;
-        facts.insert(now_.tuning.begin(), now_.tuning.end());
-        facts.insert({{"steps", std::to_string(steps_)},
-                      {"--accumulate", std::to_string(job_.options().accumulated)},
-                      {"--early-stop", as_fact(options_.early_stop)},
-                      {"--eval-every", as_fact(options_.eval_every)},
-                      {"--provider", job_.options().provider.name}});
-        return facts;
+        now_.tuning = options_matched(plan_, options_, Match::ResumeWarns);
+        now_.tuning.merge(recipe.as_fingerprint(steps_));
     }
 
     /// All that the ranks must agree on to meet at the same collectives.
-    Facts shared_facts() const {
-        const JobOptions& job = job_.options();
-        Facts facts = all_facts();
-        facts["--lr"] = as_fact(options_.recipe.rate);
-        facts.insert(
-            {{"--shard-optimizer", job.parallel.shards ? "on" : "off"},
-             {"--bucket-size", std::to_string(job.parallel.bucket_bytes)},
-             {"--align", std::to_string(job.alignment)},
-             {"--checkpoint", options_.checkpoint.empty() ? "off" : "on"},
-             {"--save-every", as_fact(options_.save_every)},
+    Fingerprint shared_fingerprint() const {
+        Fingerprint shared = options_matched(plan_, options_, Match::Ranks);
+        shared.insert(now_.identity.begin(), now_.identity.end());
+        shared.insert(now_.tuning.begin(), now_.tuning.end());
+        shared.insert(
+            {{"steps", std::to_string(steps_)},
              {"--init-from", now_.step > 0 ? "unused" : describe_start(options_.init_from)},
              {"the checkpoint",
               now_.step > 0 ? fmt::format("of step {} with loss {}", now_.step, now_.loss) : "absent"}});
-        return facts;
+        return shared;
     }
 
     /// Everything that can be refused comes before the arena.
@@ -130,19 +115,21 @@ private:
         const std::optional<Checkpoint> checkpoint = open_checkpoint();
         if (checkpoint)
             std::tie(now_.step, now_.loss) = std::pair(checkpoint->manifest.step, checkpoint->manifest.loss);
-        if (world_) check_agreement(*world_, shared_facts());
+        if (world_) check_agreement(*world_, shared_fingerprint());
         if (checkpoint) checkpoint->check_identity(now_.identity);
-        if (checkpoint && score_) take_over(checkpoint->manifest.best);
-        if (leads()) observers_.push_back(&results_.emplace(job_, options_, now_.step, log_));
-        report_.ranks = job_.options().parallel.ranks;
+        if (checkpoint && score_ && output_) take_over(checkpoint->manifest.best);
+        if (leads()) writer_.emplace(plan_, options_, log_);
+        if (output_ && !world_) snapshot_mapped_files(output_->model_file().parent_path());
+        for (Observer* observer : observers_) observer->on_start(now_.step);
+        report_.ranks = plan_.options().parallel.ranks;
         report_.resumed_steps = now_.step;
         report_.last = report_of(now_.step);
         report_.last.loss = now_.loss;
 
         settle_recipe(checkpoint);
-        start_runner();
-        if (checkpoint) return resume(*checkpoint);
-        if (job_.inference()) validate_before();
+        start_trainer();
+        if (checkpoint) resume(*checkpoint);
+        if (run_frozen_layers() && !checkpoint && plan_.inference()) validate_before();
     }
 
     std::optional<Checkpoint> open_checkpoint() {
@@ -158,38 +145,56 @@ private:
 
     void take_over(const Best& best) {
         now_.best = best;
-        if (leads() && best.step > 0 && !best.is_unwritten) check_is_best(output_, best);
+        if (leads() && best.step > 0 && !best.is_unwritten) check_is_best(output_->model_file(), best);
     }
 
     /// With the weights and the optimizer as they are before step 1.
-    void start_runner() {
-        runner_.emplace(job_, world_);
+    void start_trainer() {
+        if (trainer_) trainer_->restart();
+        if (!trainer_) trainer_.emplace(plan_, log_, world_);
         if (!options_.init_from.empty() && report_.resumed_steps == 0)
-            initialize_from(options_.init_from, runner_->session(), log_);
+            initialize_from(options_.init_from, trainer_->state(), log_);
+    }
+
+    /// Returns false if the run was interrupted first. Ranks, whose plans may differ, could not agree on
+    /// that.
+    bool run_frozen_layers() {
+        if (report_.interrupted || !plan_.runs_frozen_layers_once() ||
+            std::exchange(has_frozen_outputs_, true))
+            return !report_.interrupted;
+        log_.note("running the frozen layers once, and keeping what they give for each example");
+        const Stopwatch watch;
+        report_.interrupted =
+            !trainer_->run_frozen_layers(plan_, [&] { return !world_ && is_interrupted(); });
+        report_.seconds += watch.seconds();
+        return !report_.interrupted;
     }
 
     /// From the flags, or else the checkpoint, or else the evidence.
     void settle_recipe(const std::optional<Checkpoint>& checkpoint) {
         if (options_.recipe.rate) return;
-        if (const auto saved = checkpoint ? Recipe::from_facts(checkpoint->manifest.tuning) : std::nullopt) {
+        if (const auto saved =
+                checkpoint ? Recipe::from_fingerprint(checkpoint->manifest.tuning) : std::nullopt) {
             use(saved->overridden_by(options_.recipe));
             now_.watchdog = checkpoint->manifest.watchdog;
             return log_.note("recipe of the checkpoint: " + report_.recipe.as_flags());
         }
-        Evidence evidence = evidence_of(job_, steps_);
+        Evidence evidence = evidence_of(plan_, steps_);
         if (evidence.body && !evidence.has_adapters && !options_.init_from.empty())
             evidence.body->is_pretrained = true;
-        if (can_afford_probe(job_, steps_, world_)) {
-            start_runner();
-            evidence.probe = probe_gradient(*runner_);
+        if (can_afford_probe(plan_, steps_, world_)) {
+            start_trainer();
+            if (!run_frozen_layers()) return;
+            evidence.probe = probe_gradient(*trainer_, loader_.at(0, std::nullopt));
         }
         use(choose_recipe(evidence).overridden_by(options_.recipe));
         log_.note(fmt::format("recipe for {}: {}", describe(evidence), report_.recipe.as_flags()));
-        if (!output_.empty() && !checkpoint) now_.watchdog = Watchdog::for_run(evidence);
+        if (output_ && !checkpoint) now_.watchdog = Watchdog::for_run(evidence);
     }
 
     void resume(const Checkpoint& checkpoint) {
-        checkpoint.restore(runner_->session());
+        checkpoint.restore(trainer_->state());
+        has_frozen_outputs_ = false;  // it may have set their weights
         const Manifest& saved = checkpoint.manifest;
         log_.note(fmt::format("resuming after step {} of {}", with_commas(saved.step), with_commas(steps_)));
         if (const std::string found = differences(now_.tuning, saved.tuning, "now", "before"); !found.empty())
@@ -198,7 +203,7 @@ private:
             log_.warn("that is past the end of this run, so the model is written as the checkpoint has it");
         now_.skipped_steps = saved.skipped_steps;
         had_loss_ = true;
-        if (results_ && now_.best.step > 0 && !now_.best.is_unwritten) results_->adopt_model();
+        if (writer_ && now_.best.step > 0 && !now_.best.is_unwritten) writer_->adopt();
         if (now_.best.is_unwritten) write_best();
     }
 
@@ -216,27 +221,27 @@ private:
         StepReport step = report_of(now_.step + 1);
         const Rates rates = report_.recipe.at(step.step, steps_);
         step.learning_rate = rates.learning_rate;
-        static_cast<Runner::Trained&>(step) = runner_->train(step.step, rates, options_.profile);
+        static_cast<Trainer::Trained&>(step) =
+            trainer_->train(loader_.at(now_.step, step.step), step.step, rates, options_.profile);
+        step.data_seconds = loader_.take_seconds();
         step.milliseconds = 1e3 * watch.seconds();
         check_mapped_files();
         if (!std::isfinite(step.loss) && back_off("the loss is no longer finite", step.step)) return;
         check_step(step);
         record(step);
+        mention_bf16(step);
         if (now_.watchdog && back_off(now_.watchdog->on_step(step, steps_ - step.step), step.step)) return;
 
         const auto is_due = [&](std::optional<int64_t> every) {
             return step.step == steps_ || (every ? step.step % *every == 0 : step.ends_epoch);
         };
-        if (job_.inference() && is_due(options_.eval_every) && !validate()) return;
+        if (plan_.inference() && is_due(options_.eval_every) && !validate()) return;
         report_.interrupted = step.step < steps_ && !is_stale() && is_interrupted();
         if (report_.interrupted) return save_interrupted();
         if (!folder_.empty() && (is_due(options_.save_every) || is_stale())) save_checkpoint();
     }
 
     void record(const StepReport& step) {
-        if (now_.step == report_.resumed_steps) {
-            for (const std::string& warning : job_.steps().provider()->take_warnings()) log_.warn(warning);
-        }
         now_.step = step.step;
         now_.loss = step.loss;
         now_.skipped_steps += step.skipped ? 1 : 0;
@@ -245,6 +250,18 @@ private:
         report_.examples += step.examples;
         report_.data_seconds += step.data_seconds;
         for (Observer* observer : observers_) observer->on_step(step);
+    }
+
+    /// Once, in a long run. The first steps are slow for other reasons.
+    void mention_bf16(const StepReport& step) {
+        constexpr double long_milliseconds = 5 * 60e3;
+        if (step.step < report_.resumed_steps + 3 ||
+            step.milliseconds * (steps_ - step.step) < long_milliseconds ||
+            std::exchange(has_mentioned_bf16_, true))
+            return;
+        if (is_much_faster_in_bf16(plan_))
+            log_.note(
+                "this processor multiplies bfloat16 much faster, so --precision bf16 should shorten the run");
     }
 
     /// Starts again with lower rates, if there is trouble and they are ortrain's own. Trouble that comes at
@@ -265,12 +282,12 @@ private:
         now_.step = now_.skipped_steps = now_.best.evaluations_since = 0;
         report_.resumed_steps = report_.examples = 0;
         for (Observer* observer : observers_) observer->on_restart();
-        start_runner();
+        start_trainer();
         return true;
     }
 
     Evaluation evaluate() {
-        Evaluation evaluation = runner_->evaluate();
+        Evaluation evaluation = trainer_->evaluate(*plan_.inference());
         for (Observer* observer : observers_) observer->on_evaluation(report_.last, evaluation);
         return evaluation;
     }
@@ -278,8 +295,8 @@ private:
     void validate_before() {
         const Evaluation& before = report_.evaluation_before.emplace(evaluate());
         // A new head's score is luck.
-        if (!now_.watchdog || job_.task().model.new_head() || !std::isfinite(before.loss)) return;
-        now_.watchdog->accuracy_before = before.accuracy.value_or(0);
+        if (!now_.watchdog || plan_.task().model.new_head() || !std::isfinite(before.loss)) return;
+        now_.watchdog->accuracy_before = before.score("accuracy").value_or(0);
         now_.watchdog->validation_loss_before = before.loss;
     }
 
@@ -300,34 +317,34 @@ private:
     void write_best() {
         write_model();
         now_.best.is_unwritten = false;
-        if (leads()) now_.best.fingerprint = fingerprint_of_file(output_);
+        if (leads()) now_.best.fingerprint = fingerprint_of_file(output_->model_file());
     }
 
     void write_model() {
-        if (results_) results_->write_model(finite_weights(runner_->session(), now_.step));
+        if (writer_) writer_->write(finite_weights(trainer_->state(), now_.step));
     }
 
     void finish() {
-        if (now_.step == report_.resumed_steps && job_.inference() && !report_.best_step)
-            report_.evaluation = runner_->evaluate();
-        check_learnt(runner_->session(), report_, had_loss_);
+        if (now_.step == report_.resumed_steps && plan_.inference() && !report_.best_step)
+            report_.evaluation = trainer_->evaluate(*plan_.inference());
+        check_learnt(trainer_->state(), report_, had_loss_);
         if (!report_.best_step) write_model();
         if (const std::string setback = setback_of(report_); !setback.empty()) log_.warn(setback);
-        report_.output = output_;
+        report_.output = output_->path();
     }
 
     void save_checkpoint() {
-        finite_weights(runner_->session(), now_.step);
+        finite_weights(trainer_->state(), now_.step);
         Manifest manifest = now_;
         // A resumed run may no longer be told where this one began, and so could not start again.
         if (!options_.init_from.empty()) manifest.watchdog.reset();
-        write_checkpoint(checkpoint_in(folder_), runner_->session(), std::move(manifest));
+        write_checkpoint(checkpoint_in(folder_), trainer_->state(), std::move(manifest));
     }
 
     void save_interrupted() {
-        if (folder_.empty() && output_.empty()) return;
+        if (folder_.empty() && !output_) return;
         identify();
-        if (folder_.empty() && leads()) folder_ = make_checkpoint_folder(output_);
+        if (folder_.empty() && leads()) folder_ = make_checkpoint_folder(output_->path());
         save_checkpoint();
         report_.checkpoint = folder_;
     }
@@ -339,33 +356,36 @@ private:
         return signals != 0;
     }
 
-    const Job& job_;
+    const TrainingPlan& plan_;
     const LoopOptions& options_;
-    std::vector<Observer*> observers_;
+    std::span<Observer* const> observers_;
     const Log& log_;
     World* world_;
     std::filesystem::path folder_;  ///< of the checkpoint
-    std::filesystem::path output_ = model_output(job_, options_);
+    std::optional<ModelOutput> output_ = output_of(plan_, options_);
     int64_t per_epoch_ = 0;
     int64_t steps_ = 0;
-    std::optional<Score> score_;
+    std::optional<std::string> score_ = options_.deciding_score();
     std::optional<CheckpointLock> lock_;
-    std::optional<Results> results_;  ///< on the first rank
-    std::optional<Runner> runner_;
+    std::optional<ModelWriter> writer_;  ///< on the first rank
+    BatchLoader loader_{*plan_.training(), *plan_.programs().provider(), plan_.options().seed};
+    std::optional<Trainer> trainer_;
+    bool has_frozen_outputs_ = false;
     bool had_loss_ = false;
+    bool has_mentioned_bf16_ = false;
     Manifest now_;
     RunReport report_;
 };
 
 }  // namespace
 
-RunReport train(const Job& job, const LoopOptions& options, Observer& observer, const Log& log,
-                World* world) {
-    check_options(job, options);
-    check_machine(job);
-    RunReport report = Loop(job, options, observer, log, world).run();
-    report.planned_bytes = footprint_of(job).total();
-    if (job.steps().provider()->is_host()) report.measured_bytes = peak_resident_bytes();
+RunReport train(const TrainingPlan& plan, const LoopOptions& options, std::span<Observer* const> observers,
+                const Log& log, World* world) {
+    check_options(plan, options);
+    check_machine(plan);
+    RunReport report = Loop(plan, options, observers, log, world).run();
+    report.planned_bytes = footprint_of(plan).total();
+    if (plan.programs().provider()->is_host()) report.measured_bytes = peak_resident_bytes();
     return report;
 }
 

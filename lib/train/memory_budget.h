@@ -1,17 +1,15 @@
 #pragma once
 
-#include "train/job.h"
+#include "train/training_plan.h"
 
-/// Holding a training job to the memory that there is.
+/// Holding a run to the memory that there is.
 namespace ortrain {
 
-/// Says what the job gave up to fit. One that still does not is an Error of the kind Limit, with what would.
-void check_budget(const Job& job, int64_t max_memory, const Log& log);
+/// The plan with the largest batch, if its options ask for that, and within their --max-memory. It says what
+/// it gave up to fit. One that cannot is an Error of the kind Limit, with what would.
+TrainingPlan within_budget(TrainingPlan plan, const Log& log);
 
-/// The same Error for a job that needs more than the machine or its control group has.
-void check_machine(const Job& job);
-
-/// With the largest batch that fits its --max-memory, or else the machine, at full speed.
-Job with_largest_batch(const Job& job, const Log& log);
+/// The same Error for a plan that needs more than the machine or its control group has.
+void check_machine(const TrainingPlan& plan);
 
 }  // namespace ortrain

@@ -8,16 +8,30 @@
 
 #include "base/machine.h"
 #include "base/plugin.h"
+#include "train/launcher.h"
 
 namespace ortrain {
 namespace {
 
-/// By the word of MPICH's or Intel's launcher, Open MPI's, or Slurm's. With -pmi-port, MPICH's does not tell.
-std::optional<int64_t> launched_ranks() {
-    for (const char* name : {"PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"}) {
-        if (const char* count = std::getenv(name)) return std::strtoll(count, nullptr, 10);
+/// Without this, each process might take itself for the whole job, and all would write the same files.
+void check_joined(const Launch& launch, int joined) {
+    if (launch.ranks && joined != *launch.ranks)
+        throw unsupported("{} processes were started, but MPI joined {}; {}", *launch.ranks, joined,
+                          launch_remedy);
+    if (!launch.ranks && joined == 1 &&
+        launch.abi != MpiAbi::Mpich) {  // Hydra's port is reached, or MPI fails
+        throw unsupported(
+            "{} shows a launcher, but MPI found no other rank. Run one process without it, or {}",
+            launch.variable, launch_remedy);
     }
-    return std::getenv("PMI_PORT") ? std::nullopt : std::optional(1);
+}
+
+MpiAbi abi_for(const Launch& launch) {
+    if (launch.abi) return *launch.abi;
+    if (std::getenv("ORTRAIN_MPI_LIBRARY")) return MpiAbi::Mpich;  // which that library overrules
+    throw unsupported(
+        "{0} shows a launcher whose processes ortrain cannot join. Unset {0} to let each train alone, or {1}",
+        launch.variable, launch_remedy);
 }
 
 /// Ranks that may run on the same cores divide them. A launcher that binds each to its own has done that
@@ -32,38 +46,31 @@ int share_of_cores(World& world) {
                            usable_cores());
 }
 
-std::string encode(const Facts& facts) {
+std::string encode(const Fingerprint& fingerprint) {
     std::string text;
-    for (const auto& [key, value] : facts) text += fmt::format("{1}{0}{2}{0}", '\0', key, value);
+    for (const auto& [key, value] : fingerprint) text += fmt::format("{1}{0}{2}{0}", '\0', key, value);
     return text;
 }
 
-Facts decode(const std::string& text) {
+Fingerprint decode(const std::string& text) {
     Names words;
     for (const auto word : std::views::split(text, '\0')) words.emplace_back(word.begin(), word.end());
-    Facts facts;
-    for (size_t i = 0; i + 1 < words.size(); i += 2) facts[words[i]] = words[i + 1];
-    return facts;
+    Fingerprint fingerprint;
+    for (size_t i = 0; i + 1 < words.size(); i += 2) fingerprint[words[i]] = words[i + 1];
+    return fingerprint;
 }
 
 }  // namespace
 
-std::unique_ptr<World> join_world() {
-    const std::optional<int64_t> launched = launched_ranks();
-    if (launched && *launched <= 1) return nullptr;
-    // UCX would spend 0.4 s on hooks for memory that comes and goes, and the arena stays.
-    setenv("UCX_MEM_EVENTS", "no", 0);
-    std::unique_ptr<World> world = load_plugin<std::unique_ptr<World>()>("mpi")();
-    if (launched && world->ranks().count != *launched) {
-        throw unsupported(
-            "{} processes were started, but MPI joined {}; start them with MPICH's mpiexec, or with srun "
-            "--mpi=pmi2",
-            *launched, world->ranks().count);
-    }
+std::unique_ptr<MonitoredWorld> join_world(const ReportFault& report) {
+    const std::optional<Launch> launch = detect_launch();
+    if (!launch) return nullptr;
+    std::unique_ptr<MonitoredWorld> world = load_plugin<JoinMpi>("mpi")(abi_for(*launch), report);
+    check_joined(*launch, world->ranks().count);
     return world;
 }
 
-void take_place(World& world, JobOptions& options) {
+void take_place(World& world, PlanOptions& options) {
     const Ranks ranks = world.ranks();
     options.parallel.rank = ranks.rank;
     options.parallel.ranks = ranks.count;
@@ -72,9 +79,9 @@ void take_place(World& world, JobOptions& options) {
     if (options.provider.name == "cuda") options.provider.device = ranks.local_rank;
 }
 
-void check_agreement(World& world, const Facts& facts) {
-    const std::vector<std::string> all = world.all_gather(encode(facts));
-    const Facts first = decode(all.front());
+void check_agreement(World& world, const Fingerprint& fingerprint) {
+    const std::vector<std::string> all = world.all_gather(encode(fingerprint));
+    const Fingerprint first = decode(all.front());
     for (size_t rank = 1; rank < all.size(); ++rank) {
         const std::string found =
             differences(first, decode(all[rank]), "on rank 0", fmt::format("on rank {}", rank));

@@ -31,12 +31,12 @@ void check_step(const StepReport& step) {
     if (std::isfinite(step.loss)) return;
     throw over_limit(
         "the loss is {} at step {}, so no model is written; {}{}", std::isnan(step.loss) ? "NaN" : "infinite",
-        step.step, step.culprit.empty() ? "" : step.culprit + "; ",
+        step.step, step.nan_source.empty() ? "" : step.nan_source + "; ",
         step.step == 1 ? "no weight has changed yet, so check the scale of the data, and any --precision"
                        : "try a lower --lr");
 }
 
-void check_learnt(const Session& session, const RunReport& report, bool had_loss) {
+void check_learnt(const TrainState& state, const RunReport& report, bool had_loss) {
     const auto fail = [](std::string_view why) {
         return over_limit("no weight could change, so no model is written: {}", why);
     };
@@ -46,13 +46,14 @@ void check_learnt(const Session& session, const RunReport& report, bool had_loss
             "--precision bf16");
     }
     if (report.recipe.schedule.peak == 0) return;  // asked for, as to renew running statistics
+    if (!had_loss && state.programs().task().spans_batch())
+        throw fail(
+            "the loss was 0 at every step; it compares the examples of a batch, so raise --batch-size");
     if (!had_loss)
         throw fail("the loss was 0 at every step; check that the data has labels that are not ignored");
-    const auto& stored = session.steps().task().model.graph().initializers;
-    const auto moved = [&](const std::string& name) {
-        return has_moved(session.state(name), stored.at(name));
-    };
-    if (std::ranges::none_of(session.changed_names(), moved))
+    const auto& stored = state.programs().task().model.graph().initializers;
+    const auto moved = [&](const std::string& name) { return has_moved(state.state(name), stored.at(name)); };
+    if (std::ranges::none_of(state.changed_names(), moved))
         throw fail(
             "the gradients were zero, or every update was lost in rounding; raise --lr, or --train other "
             "weights");
@@ -62,9 +63,19 @@ std::string setback_of(const RunReport& report) {
     if (!report.evaluation_before || !report.evaluation) return {};
     const Evaluation& before = *report.evaluation_before;
     const Evaluation& after = *report.evaluation;
-    if (after.accuracy && !after.perplexity ? *after.accuracy >= *before.accuracy : after.loss <= before.loss)
-        return {};
-    return "the model validates worse than before it was trained; keep the original, or try a lower --lr";
+    if (!std::isfinite(after.loss) && std::isfinite(before.loss))
+        return "the validation loss is no longer finite; check the model with `eval` before you use it";
+    const auto setback = [](std::string_view score) {
+        return fmt::format(
+            "the model validates worse than before it was trained, by its {}; keep the original, or try a "
+            "lower --lr",
+            score);
+    };
+    const std::optional<double> accuracy = after.score("perplexity") ? std::nullopt : after.score("accuracy");
+    if (!accuracy) return after.loss <= before.loss ? "" : setback("loss");
+    // Where the loss has fallen, a few examples prove nothing.
+    const double noise = after.loss < before.loss ? 1 / std::sqrt(after.examples) : 0;
+    return *accuracy + noise >= before.score("accuracy") ? "" : setback("accuracy");
 }
 
 }  // namespace ortrain

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "train/loop.h"
+#include "train/progress.h"
 
 /// Whether a run's steps, and the model that they led to, are any good.
 namespace ortrain {
@@ -9,7 +9,7 @@ namespace ortrain {
 void check_step(const StepReport& step);
 
 /// It is an Error where the model that would be written is the one that was read, or no step had a loss.
-void check_learnt(const Session& session, const RunReport& report, bool had_loss);
+void check_learnt(const TrainState& state, const RunReport& report, bool had_loss);
 
 /// Empty unless the trained model validates worse than it did before.
 std::string setback_of(const RunReport& report);

@@ -2,181 +2,203 @@
 
 #include <algorithm>
 #include <cmath>
+#include <optional>
 
 #include "ops/attention.h"
 #include "ops/ops.h"
 #include "transform/fold.h"
+#include "transform/pattern.h"
 
-// Each pattern takes the value that would end it, and returns the composite or no value. Since the same
-// operator on the same inputs is the same node, building a formula and comparing is matching it.
+// Each fusion takes the value that would end its pattern, and returns the composite or no value.
 namespace ortrain {
 namespace {
 
-using Pair = std::pair<Value, Value>;
-
-std::optional<Pair> operands(Value x, ScalarOp function) {
-    if (!is_pointwise(x, function)) return std::nullopt;
-    return Pair(x.node().input(0), x.node().input(1));
-}
-
-/// For `x op number` or `number op x`, where the number broadcasts nothing.
-std::optional<std::pair<Value, double>> with_number(Value y, ScalarOp function) {
-    const auto both = operands(y, function);
-    if (!both) return std::nullopt;
-    for (const auto& [x, other] : {*both, Pair(both->second, both->first)}) {
-        if (const auto number = uniform_number(other); number && x.shape() == y.shape())
-            return {{x, *number}};
-    }
-    return std::nullopt;
-}
+using pattern::Any;
+using pattern::AnyAxes;
+using pattern::Number;
+using AnySoftmax = pattern::Variable<op::Softmax>;
 
 // ---- Norms ----
 
-/// For sqrt(reduce_mean(x * x, axes) + epsilon), the norm of x that divides by it.
-std::optional<op::Normalize> root_mean_square(Value root, Value x) {
-    if (!is_pointwise(root, ScalarOp::Sqrt)) return std::nullopt;
-    const auto padded = with_number(root.node().input(), ScalarOp::Add);
-    const auto quotient = padded ? operands(padded->first, ScalarOp::Div) : std::nullopt;
-    const auto* sum = quotient ? made_by<op::Reduce>(quotient->first) : nullptr;
-    if (!sum || quotient->first.node().input() != square(x)) return std::nullopt;
-    if (padded->first != reduce_mean(square(x), sum->axes)) return std::nullopt;
-    return op::Normalize{sum->axes, padded->second, false};
-}
-
-Value normalized(Value x, Value root) {
-    const auto norm = root_mean_square(root, x);
-    if (!norm) return {};
-    const auto parts = operands(x, ScalarOp::Sub);
-    const bool centered =
-        parts && parts->first.shape() == x.shape() && parts->second == reduce_mean(parts->first, norm->axes);
-    return centered ? normalize(parts->first, norm->axes, norm->epsilon)
-                    : rms_normalize(x, norm->axes, norm->epsilon);
-}
-
-/// x / root or x * (1 / root): RMS norm, or layer norm where x is a deviation from the mean.
+/// RMS norm, which is layer norm where it is given a deviation from the mean.
 Value spelled_out_norm(Value y) {
-    if (const auto quotient = operands(y, ScalarOp::Div))
-        return normalized(quotient->first, quotient->second);
-    const auto product = operands(y, ScalarOp::Mul);
-    const auto inverse = product ? operands(product->second, ScalarOp::Div) : std::nullopt;
-    return inverse && uniform_number(inverse->first) == 1 ? normalized(product->first, inverse->second)
-                                                          : Value{};
+    Any x;
+    AnyAxes axes;
+    Number epsilon;
+    const auto rms = sqrt(reduce_mean(square(x), axes) + epsilon);
+    if (!match(y, x / rms) && !match(y, x * (1 / rms))) return {};
+
+    Any input;
+    const bool is_centered = match(*x, input - reduce_mean(input, axes));
+    return is_centered ? normalize(*input, *axes, *epsilon) : rms_normalize(*x, *axes, *epsilon);
+}
+
+/// PyTorch exports a group norm as an instance norm of [batch, groups, all the rest]. With the channels and
+/// the pixels left apart, a channels-last image needs no copy.
+Value flattened_group_norm(Value y) {
+    Any normalized;
+    Number scale;
+    Number bias;
+    Any x;
+    if (!match(y, reshape(normalized * scale + bias)) ||
+        !match(*normalized, pattern::any<op::Normalize>(reshape(x))))
+        return {};
+    op::Normalize norm = *made_by<op::Normalize>(*normalized);
+    if (y.rank() < 3 || x->shape() != y.shape() || normalized->rank() != 3 || norm.axes != Axes{2}) return {};
+    const Dim& groups = normalized->dim(1);
+    if (normalized->dim(0) != y.dim(0) || groups.lower_bound() < 1) return {};
+    const Dim members = floor_div(y.dim(1), groups);
+    if (groups * members != y.dim(1)) return {};
+
+    Shape grouped = y.shape();
+    grouped[1] = members;
+    grouped.insert(grouped.begin() + 1, groups);
+    norm.axes = axis_range(2, y.rank() + 1);
+    return reshape(y.graph().add(norm, {reshape(*x, grouped)}), y.shape()) * *scale + *bias;
 }
 
 // ---- Softmax ----
 
-/// exp(x) / sum(exp(x)), with or without the maximum taken from x first, as JAX and older converters write
-/// it.
+/// As JAX and older converters write it, with or without the maximum taken off first.
 Value spelled_out_softmax(Value y) {
-    const auto quotient = operands(y, ScalarOp::Div);
-    const auto* sum = quotient ? made_by<op::Reduce>(quotient->second) : nullptr;
-    if (!sum || sum->axes.size() != 1 || !is_pointwise(quotient->first, ScalarOp::Exp)) return {};
-    if (quotient->second != reduce_sum(quotient->first, sum->axes)) return {};
-    const Value x = quotient->first.node().input();
-    const auto parts = operands(x, ScalarOp::Sub);
-    const bool is_shifted = parts && parts->second == reduce_max(parts->first, sum->axes);
-    return softmax(is_shifted ? parts->first : x, sum->axes.front());
+    Any x;
+    AnyAxes axes;
+    if (!match(y, exp(x) / reduce_sum(exp(x), axes)) || axes->size() != 1) return {};
+
+    Any logits;
+    const bool is_shifted = match(*x, logits - reduce_max(logits, axes));
+    return softmax(is_shifted ? *logits : *x, axes->front());
 }
 
-/// log(softmax(x)) and log(sigmoid(x)), which as written are infinite once the probability underflows.
+/// As written, these logarithms are infinite once the probability underflows.
 Value log_of_probability(Value y) {
-    if (!is_pointwise(y, ScalarOp::Log)) return {};
-    const Value probability = y.node().input();
-    if (is_pointwise(probability, ScalarOp::Sigmoid)) return -softplus(-probability.node().input());
-    const auto* op = made_by<op::Softmax>(probability);
-    return op && !op->zero_if_all_masked ? log_softmax(probability.node().input(), op->axis) : Value{};
+    Any x;
+    AnySoftmax op;
+    if (match(y, log(sigmoid(x)))) return -softplus(-*x);
+    if (match(y, log(1 - sigmoid(x)))) return expand(-softplus(*x), y.shape());
+    if (match(y, log(softmax(x, op))) && !op->zero_if_all_masked) return log_softmax(*x, op->axis);
+    return {};
+}
+
+/// As written, its gradient is NaN for a fully masked row.
+Value masked_softmax(Value y) {
+    Any x;
+    AnySoftmax op;
+    if (!match(y, where(is_nan(softmax(x, op)), 0, softmax(x, op)))) return {};
+    return expand(softmax(*x, op->axis, true), y.shape());
 }
 
 // ---- Attention ----
 
-/// where(is_nan(softmax(x)), 0, softmax(x)), whose gradient as written is NaN for a fully masked row.
-Value masked_softmax(Value y) {
-    if (!is_pointwise(y, ScalarOp::Where) || uniform_number(y.node().input(1)) != 0) return {};
-    const Value weights = y.node().input(2);
-    const auto* op = made_by<op::Softmax>(weights);
-    if (!op || y.node().input(0) != is_nan(weights)) return {};
-    return expand(softmax(weights.node().input(), op->axis, true), y.shape());
-}
-
 /// The value without the numbers that it is multiplied or divided by, which go into `scale`.
-Value unscaled(Value x, double& scale) {
-    if (const auto product = with_number(x, ScalarOp::Mul)) {
-        scale *= product->second;
-        return unscaled(product->first, scale);
-    }
-    const auto quotient = with_number(x, ScalarOp::Div);
-    if (!quotient || quotient->first != x.node().input(0)) return x;
-    scale /= quotient->second;
-    return unscaled(quotient->first, scale);
+Value unscaled(Value y, double& scale) {
+    Any x;
+    Number number;
+    if (match(y, x * number)) return unscaled(*x, scale *= *number);
+    if (match(y, x / number)) return unscaled(*x, scale /= *number);
+    return y;
 }
 
-/// scale * product + bias
+/// scale * matmul(q, k_transposed) + bias
 struct Scores {
-    Value product;
+    Value dots;  ///< the matmul
     double scale = 1;
     Value bias;
+
+    Scores with_bias(Value other) const { return {dots, scale, other}; }
 };
 
 /// Goes through at most `depth` masks, each added or selected.
-std::optional<Scores> as_scores(Value x, int depth = 3) {
-    Scores scores{.bias = scalar(x.graph(), x.dtype(), 0)};
-    scores.product = unscaled(x, scores.scale);
-    if (made_by<op::MatMul>(scores.product)) return scores;
+std::optional<Scores> as_scores(Value y, int depth = 3) {
+    Scores plain{.bias = scalar(y.graph(), y.dtype(), 0)};
+    plain.dots = unscaled(y, plain.scale);
+    if (made_by<op::MatMul>(plain.dots)) return plain;
     if (depth == 0) return std::nullopt;
 
-    if (const auto sum = operands(x, ScalarOp::Add)) {
-        for (const auto& [rest, mask] : {*sum, Pair(sum->second, sum->first)}) {
-            if (const auto inner = as_scores(rest, depth - 1))
-                return Scores{inner->product, inner->scale, inner->bias + mask};
-        }
+    Any a;
+    Any b;
+    Any condition;
+    if (match(y, a + b)) {
+        if (const auto inner = as_scores(*a, depth - 1)) return inner->with_bias(inner->bias + *b);
+        if (const auto inner = as_scores(*b, depth - 1)) return inner->with_bias(inner->bias + *a);
+    } else if (match(y, where(condition, -HUGE_VAL, a))) {
+        if (const auto inner = as_scores(*a, depth - 1))
+            return inner->with_bias(where(*condition, y.node().input(1), inner->bias));
+    } else if (match(y, where(condition, a, -HUGE_VAL))) {
+        if (const auto inner = as_scores(*a, depth - 1))
+            return inner->with_bias(where(*condition, inner->bias, y.node().input(2)));
     }
-    if (!is_pointwise(x, ScalarOp::Where)) return std::nullopt;
-    Values choice = x.node().inputs;
-    const int kept = uniform_number(choice[1]) == -HUGE_VAL ? 2 : 1;
-    const auto inner =
-        uniform_number(choice[3 - kept]) == -HUGE_VAL ? as_scores(choice[kept], depth - 1) : std::nullopt;
-    if (!inner) return std::nullopt;
-    choice[kept] = inner->bias;
-    return Scores{inner->product, inner->scale, where(choice[0], choice[1], choice[2])};
+    return std::nullopt;
 }
 
-/// matmul(softmax(scale * matmul(q, k^T) + bias), v). Symbolic shapes are for export, which would expand it.
+/// For keys or values that repeat each head for a group of queries: [..., heads, group, length, width], as a
+/// broadcast. Otherwise no value.
+Value grouped_heads(Value x) {
+    if (!made_by<op::Reshape>(x) || !made_by<op::Expand>(x.node().input())) return {};
+    const Value grouped = x.node().input();
+    const int rank = x.rank();
+    return rank >= 3 && grouped.rank() == rank + 1 && flatten(grouped, rank - 3, rank - 1) == x ? grouped
+                                                                                                : Value();
+}
+
+/// Grouped heads get an axis of their own, so that the repeats are strides and never stored.
+Value attention_of(Value q, Value k, Value v, Value bias, const op::Attention& op) {
+    const Value keys = grouped_heads(k);
+    const Value values = grouped_heads(v);
+    if (!keys || !values || keys.dim(-3) != values.dim(-3) || q.rank() < 3 || q.dim(-3) != k.dim(-3) ||
+        v.dim(-3) != k.dim(-3))
+        return fused_attention(q, k, v, bias, op);
+    const auto in_groups = [&](Value x) {
+        if (x.rank() < 3) return x;
+        Shape shape = x.shape();
+        const bool has_heads = x.dim(-3) != 1;
+        shape.end()[-3] = has_heads ? keys.dim(-3) : 1;
+        shape.insert(shape.end() - 3, has_heads ? keys.dim(-4) : 1);
+        return reshape(x, shape);
+    };
+    const Value y = fused_attention(in_groups(q), keys, values, in_groups(bias), op);
+    return flatten(y, y.rank() - 4, y.rank() - 2);
+}
+
+/// Only on concrete shapes. Symbolic ones are for export, which would expand it again.
 Value attention(Value y) {
-    if (!made_by<op::MatMul>(y) || !is_float(y.dtype())) return {};
-    const Value weights = y.node().input(0);
-    const auto* op = made_by<op::Softmax>(weights);
-    auto scores = op && op->axis == weights.rank() - 1 ? as_scores(weights.node().input()) : std::nullopt;
-    if (!scores || scores->product.shape() != weights.shape()) return {};
+    Any logits;
+    Any v;
+    AnySoftmax op;
+    if (!match(y, matmul(softmax(logits, op), v)) || op->axis != logits->rank() - 1) return {};
+    auto scores = as_scores(*logits);
+    if (!scores || scores->dots.shape() != logits->shape()) return {};
 
-    const Value q = unscaled(scores->product.node().input(0), scores->scale);
-    const Value k =
-        unscaled(matrix_transpose(unscaled(scores->product.node().input(1), scores->scale)), scores->scale);
-    const Value v = y.node().input(1);
+    double& scale = scores->scale;
+    const Value q = unscaled(scores->dots.node().input(0), scale);
+    const Value k = unscaled(matrix_transpose(unscaled(scores->dots.node().input(1), scale)), scale);
     const auto is_sized = [](Value x) { return is_concrete(x.shape()) && product(x.shape()) != 0; };
-    if (!std::ranges::all_of(Values{q, k, v}, is_sized)) return {};
-    return fused_attention(q, k, v, scores->bias, {scores->scale, op->zero_if_all_masked});
+    if (!std::ranges::all_of(Values{q, k, *v}, is_sized)) return {};
+    return attention_of(q, k, *v, scores->bias, {scale, op->zero_if_all_masked});
 }
 
-/// reshape(matrix_transpose(reshape(x))), where the reshapes only merge the batch axes and split them again.
-/// Strides could not follow that, so attention's keys would be copied.
+/// Where the reshapes only merge the batch axes and split them again. Strides could not follow that, so
+/// attention's keys would be copied.
 Value batched_transpose(Value y) {
-    if (!made_by<op::Reshape>(y) || y.rank() < 2 || !made_by<op::Transpose>(y.node().input())) return {};
-    const Value turned = y.node().input();
-    const Value merged = turned.node().input();
-    if (!made_by<op::Reshape>(merged) || turned != matrix_transpose(merged)) return {};
-    const Value x = merged.node().input();
-    if (x.rank() < 2 || x.dim(-2) != merged.dim(-2) || x.dim(-1) != merged.dim(-1)) return {};
-    return reshape(matrix_transpose(x), y.shape());
+    Any x;
+    if (!match(y, reshape(matrix_transpose(reshape(x)))) || x->rank() < 2 || y.rank() < 2) return {};
+    const Value transposed = y.node().input();
+    if (x->dim(-2) != transposed.dim(-1) || x->dim(-1) != transposed.dim(-2)) return {};
+    if (y.dim(-1) != transposed.dim(-1) || y.dim(-2) != transposed.dim(-2))
+        return reshape(matrix_transpose(*x), y.shape());
+    return matrix_transpose(reshape(*x, matrix_transpose(y).shape()));
 }
 
 }  // namespace
 
+Value recognize_attention(Value y) { return attention(y); }
+
 Values recognize_composites(Inputs values) {
     // Exporters compute scales from shapes, and a pattern needs them as numbers.
     return rewrite(fold_constants(values), [](const Node& node) {
-        for (const auto pattern : {spelled_out_norm, spelled_out_softmax, log_of_probability, masked_softmax,
-                                   attention, batched_transpose}) {
-            if (const Value found = pattern(node.output())) return Values{found};
+        for (const auto fusion : {spelled_out_norm, flattened_group_norm, spelled_out_softmax,
+                                  log_of_probability, masked_softmax, attention, batched_transpose}) {
+            if (const Value found = fusion(node.output())) return Values{found};
         }
         return Values{};
     });

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/exchange.h"
+#include "ops/collective_kind.h"
 #include "transform/optimizer.h"
 
 namespace ortrain {
@@ -11,8 +11,9 @@ struct DataParallel {
     int ranks = 1;
     bool shards = false;              ///< each rank updates only its share of the weights
     int64_t bucket_bytes = 25 << 20;  ///< of the gradients that go in one call
+    DType reduce_dtype = DType::F32;  ///< or BF16, for the gradients of all but small weights
 
-    /// A weight this small would spend longer on its own exchanges than on its update.
+    /// A weight this small would spend longer on its own collectives than on its update.
     bool is_sharded(int64_t elements) const { return shards && ranks > 1 && elements >= 1024; }
 
     /// Equal for all ranks, so the last may end in padding.
@@ -23,9 +24,9 @@ struct DataParallel {
 };
 
 /// Adds the collectives of one step, in the order in which every rank will take them.
-class Exchanges {
+class CollectiveBuilder {
 public:
-    Exchanges(Graph& graph, const DataParallel& parallel);
+    CollectiveBuilder(Graph& graph, const DataParallel& parallel);
 
     /// Gives each trainee the sum of all ranks' gradients, or makes it this rank's share. `readiness` lists
     /// them as the backward pass completes them. The `others` are summed along with the last bucket.
@@ -38,13 +39,15 @@ public:
     Value gather(Value share, const Shape& shape);
 
 private:
-    Values exchange(Exchange kind, Values operands);
-    void sum_in_place(const std::vector<Value*>& bucket);
+    /// The operands travel as `dtype`, where F32 also keeps float64, and come back in their own types.
+    Values add(CollectiveKind kind, Values operands, DType dtype = DType::F32);
+    void sum_in_place(const std::vector<Value*>& bucket, DType dtype);
+    bool sends_bf16() const { return parallel_.reduce_dtype == DType::BF16; }
     void shard(Trainee& trainee);
 
     DataParallel parallel_;
     Value token_;
-    int turn_ = 0;
+    int count_ = 0;
 };
 
 /// Whether its update is one of those that run as one kernel, at the end of a step.

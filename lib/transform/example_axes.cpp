@@ -24,7 +24,22 @@ std::optional<ExampleAxis> axis_with_stride(Value x, int64_t stride, int64_t bat
     return std::nullopt;
 }
 
-/// Whether the node computes an element from several along this axis of its first input, or moves it there.
+/// The axes of an input that a matmul or an attention sums over.
+bool is_contracted(const Node& node, int input, int axis) {
+    const int from_end = node.input(input).rank() - axis;
+    if (node.as<op::MatMul>()) return from_end == (input == 0 ? 1 : 2);
+    const bool has_queries = input == 0 || input == 3;
+    return from_end <= (has_queries ? 1 : 2);
+}
+
+bool is_index_arithmetic(const Node& node) {
+    return is_integer(node.output().dtype()) &&
+           (node.as<op::Pointwise>() || node.as<op::Reshape>() || node.as<op::Transpose>() ||
+            node.as<op::Expand>() || node.as<op::Slice>() || node.as<op::Concat>());
+}
+
+}  // namespace
+
 bool works_along(const Node& node, int axis) {
     const auto has = [&](const Axes& axes) { return std::ranges::count(axes, axis) > 0; };
     if (const auto* op = node.as<op::Reduce>()) return has(op->axes);
@@ -41,21 +56,9 @@ bool works_along(const Node& node, int axis) {
     return true;
 }
 
-/// The axes of an input that a matmul or an attention sums over.
-bool is_contracted(const Node& node, int input, int axis) {
-    const int from_end = node.input(input).rank() - axis;
-    if (node.as<op::MatMul>()) return from_end == (input == 0 ? 1 : 2);
-    const bool has_queries = input == 0 || input == 3;
-    return from_end <= (has_queries ? 1 : 2);
+std::optional<ExampleAxis> after_reshape(const Node& node, ExampleAxis before, int64_t count) {
+    return axis_with_stride(node.output(), before.stride * inner_size(node.input(), before.axis), count);
 }
-
-bool is_index_arithmetic(const Node& node) {
-    return is_integer(node.output().dtype()) &&
-           (node.as<op::Pointwise>() || node.as<op::Reshape>() || node.as<op::Transpose>() ||
-            node.as<op::Expand>() || node.as<op::Slice>() || node.as<op::Concat>());
-}
-
-}  // namespace
 
 ExampleAxes::ExampleAxes(Inputs results, int64_t batch_size, BatchNorms batch_norms)
     : batch_size_(batch_size), batch_norms_(batch_norms) {
@@ -142,7 +145,7 @@ ExampleAxes::Axis ExampleAxes::through_input(const Node& node, int input, Exampl
     if (node.as<op::Pointwise>() || node.as<op::Expand>() || node.as<op::StopGradient>()) return broadcast;
     if (node.as<op::MatMul>() || node.as<op::Attention>())
         return when(!is_contracted(node, input, axis), broadcast);
-    if (node.as<op::Reshape>()) return through_reshape(node, examples);
+    if (node.as<op::Reshape>()) return after_reshape(node, examples, batch_size_);
     if (const auto* op = node.as<op::Transpose>())
         return {{static_cast<int>(std::ranges::find(op->axes, axis) - op->axes.begin()), stride}};
     if (const auto* op = node.as<op::Concat>()) {
@@ -164,11 +167,6 @@ ExampleAxes::Axis ExampleAxes::through_input(const Node& node, int input, Exampl
         if (op->centered && std::ssize(op->axes) < node.output().rank()) return examples;
     }
     return when(input == 0 && !works_along(node, axis), examples);
-}
-
-ExampleAxes::Axis ExampleAxes::through_reshape(const Node& node, ExampleAxis examples) const {
-    return axis_with_stride(node.output(), examples.stride * inner_size(node.input(), examples.axis),
-                            batch_size_);
 }
 
 ExampleAxes::Axis ExampleAxes::through_gather(const Node& node) const {

@@ -15,6 +15,12 @@ struct ExampleAxis {
     bool operator==(const ExampleAxis&) const = default;
 };
 
+/// Whether the node computes an element from several along this axis of its first input, or moves it there.
+bool works_along(const Node& node, int axis);
+
+/// Where a Reshape puts `count` examples. Nothing if it spreads them over several axes.
+std::optional<ExampleAxis> after_reshape(const Node& node, ExampleAxis before, int64_t count);
+
 /// Whether a batch norm that is spelled out in small operators counts as a meeting of examples.
 enum class BatchNorms : uint8_t { Meet, AreExempt };
 
@@ -49,7 +55,6 @@ private:
     bool analyse_scan(const Node& node);
     Axis follow(const Node& node) const;
     Axis through_input(const Node& node, int input, ExampleAxis examples) const;
-    Axis through_reshape(const Node& node, ExampleAxis examples) const;
     Axis through_gather(const Node& node) const;
     Axis through_scatter(const Node& node) const;
     Axis addressed_by(Value indices, int64_t extent, int64_t stride) const;

@@ -14,7 +14,7 @@ namespace {
 /// A result of up to this many bytes is folded however small its sources are.
 constexpr int64_t always_folded = 64 << 10;
 
-/// These cost nothing in a step, and a broadcast would only grow by being folded.
+/// Constants, iotas and broadcasts cost nothing in a step, and a broadcast would only grow by being folded.
 bool is_free(const Node& node) {
     if (node.as<op::Reshape>() && made_by<op::Expand>(node.input())) return true;
     return node.as<op::Constant>() || node.as<op::Iota>() || node.as<op::Expand>();

@@ -53,10 +53,10 @@ Reach over_axis(const Positions& positions, int axis, const Tensor* masked) {
     return Reach::of(latest, shape);
 }
 
-/// One sweep over the graph, with a rule for each kind of operator.
-class Sweep {
+/// One forward pass over the graph, with a rule for each kind of operator.
+class ReachAnalysis {
 public:
-    Sweep(Value tokens, Feeds feeds) : masks_(std::move(feeds)) {
+    ReachAnalysis(Value tokens, Feeds feeds) : masks_(std::move(feeds)) {
         Positions own(extent_of(tokens, -1));
         std::iota(own.begin(), own.end(), 0);
         reaches_[tokens].raise(tokens.rank() - 1, own);
@@ -280,7 +280,7 @@ private:
 }  // namespace
 
 std::optional<Lookahead> find_lookahead(Value scores, int time_axis, Value tokens, Feeds feeds) {
-    const Reach reach = Sweep(tokens, std::move(feeds)).run(scores);
+    const Reach reach = ReachAnalysis(tokens, std::move(feeds)).run(scores);
     const Positions latest = reach.along(time_axis, extent_of(scores, time_axis));
     for (int position = 0; position < std::ssize(latest); ++position) {
         if (latest[position] > position) return {{position, latest[position]}};

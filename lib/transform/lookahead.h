@@ -13,8 +13,8 @@ struct Lookahead {
 /// Follows the tokens, an op::Input with its positions on the last axis, through the graph and its masks to
 /// the scores, which have theirs on `time_axis`. Shapes are concrete, and no weight is read.
 ///
-/// It follows only what is certain, so a causal model is never accused. `feeds` are for the inputs that masks
-/// are made from, the tokens among them.
+/// The analysis follows only what is certain, so a causal model is never accused. `feeds` are for the inputs
+/// that masks are made from, the tokens among them.
 std::optional<Lookahead> find_lookahead(Value scores, int time_axis, Value tokens, Feeds feeds);
 
 }  // namespace ortrain

@@ -1,6 +1,7 @@
 #include "transform/optimizer.h"
 
 #include "ops/ops.h"
+#include "transform/moments.h"
 
 namespace ortrain {
 namespace {
@@ -24,6 +25,11 @@ Value row_totals(const Node& rows) {
     const Value last =
         gather(scatter(Combine::Replace, nobody, indices, iota(graph, indices.dim(0)), 0), indices, 0);
     return gather(scatter(Combine::Sum, zeros_like(terms), last, terms, 0), last, 0);
+}
+
+double decay_of(const Optimizer& optimizer, bool decays) {
+    const bool decouples = optimizer.kind == OptimizerKind::AdamW || optimizer.kind == OptimizerKind::Lamb;
+    return decays ? optimizer.weight_decay.value_or(decouples ? 0.01 : 0) : 0;
 }
 
 DType working_type(Value weights) { return weights.dtype() == DType::F64 ? DType::F64 : DType::F32; }
@@ -112,14 +118,13 @@ public:
           weights_(cast(read(trainee.weights), dtype_)) {
         const OptimizerKind kind = optimizer.kind;
         const bool decouples = kind == OptimizerKind::AdamW || kind == OptimizerKind::Lamb;
-        const double decay = trainee.decays ? optimizer.weight_decay.value_or(decouples ? 0.01 : 0) : 0;
+        const double decay = decay_of(optimizer, trainee.decays);
         if (gradient) gradient = cast(gradient, dtype_);
         if (gradient && verdict.factor) gradient = gradient * shared([&] { return verdict.factor; });
         if (decay != 0 && !decouples) gradient = plus(decay * weights_, gradient);
         change_ = kind == OptimizerKind::Sgd ? sgd(gradient) : adam(gradient);
         if (decay != 0 && kind == OptimizerKind::Lamb) change_ = change_ + decay * weights_;
-        if (decay != 0 && kind == OptimizerKind::AdamW)
-            weights_ = weights_ * shared([&] { return 1 - learning_rate() * decay; });
+        if (kind == OptimizerKind::AdamW) weights_ = decayed(weights_);
     }
 
     /// For LAMB: those of the weights and of their change.
@@ -139,6 +144,16 @@ public:
         return if_applied(cast(after, trainee_.weights.dtype()), trainee_.weights);
     }
 
+    /// The trainee's table, with these as the rows that are in use.
+    Value in_table(Value rows) const {
+        const Value table = trainee_.table;
+        if (!table) return rows;
+        const Value after = decayed(table);
+        const bool may_stay = verdict_.applies && after != table;
+        return scatter(Combine::Replace, may_stay ? where(verdict_.applies, after, table) : after,
+                       trainee_.rows, rows, 0);
+    }
+
     const std::vector<Computation::Update>& state() const { return state_; }
 
 private:
@@ -146,6 +161,11 @@ private:
 
     Value learning_rate() const {
         return trainee_.is_head ? clock_.head_learning_rate : clock_.learning_rate;
+    }
+
+    Value decayed(Value weights) const {
+        const double decay = decay_of(optimizer_, trainee_.decays);
+        return decay == 0 ? weights : weights * shared([&] { return 1 - learning_rate() * decay; });
     }
 
     Value read(Value whole) const { return rows_ ? gather(whole, rows_, 0) : whole; }
@@ -164,9 +184,11 @@ private:
 
     Value adam(Value gradient) {
         const auto [beta1, beta2] = optimizer_.betas.value_or(std::pair(0.9, 0.999));
-        const Value mean = running_sum("exp_avg", beta1, gradient ? (1 - beta1) * gradient : gradient);
-        const Value mean_square =
-            running_sum("exp_avg_sq", beta2, gradient ? (1 - beta2) * gradient * gradient : gradient);
+        const bool has_8_bits = optimizer_.bits == 8 && !trainee_.is_table && suits_8_bits(trainee_.weights);
+        const auto [mean, root_mean_square] = has_8_bits
+                                                  ? moments_in_8_bits(trainee_.name, gradient, {beta1, beta2},
+                                                                      clock_.step, verdict_.applies, state_)
+                                                  : moments(gradient, beta1, beta2);
 
         // Multiplying through by the second bias correction moves it out of the pass.
         const auto root = [&] { return sqrt(1 - pow(beta2, clock_.step)); };
@@ -175,7 +197,13 @@ private:
             [&] { return (is_lamb ? root() : learning_rate() * root()) / (1 - pow(beta1, clock_.step)); });
         const Value epsilon =
             shared([&] { return optimizer_.epsilon.value_or(is_lamb ? 1e-6 : 1e-8) * root(); });
-        return rate * mean / (sqrt(mean_square) + epsilon);
+        return rate * mean / (root_mean_square + epsilon);
+    }
+
+    AdamMoments moments(Value gradient, double beta1, double beta2) {
+        const Value mean = running_sum("exp_avg", beta1, gradient ? (1 - beta1) * gradient : gradient);
+        return {mean, sqrt(running_sum("exp_avg_sq", beta2,
+                                       gradient ? (1 - beta2) * gradient * gradient : gradient))};
     }
 
     /// State that shrinks by `keep` and gains `term` in each step.
@@ -209,7 +237,7 @@ OriginScope origin_of(const Trainee& trainee) {
 }
 
 void record(const WeightStep& step, OptimizerStep& all) {
-    all.weights.push_back(step.weights());
+    all.weights.push_back(step.in_table(step.weights()));
     all.state.insert(all.state.end(), step.state().begin(), step.state().end());
 }
 
@@ -218,7 +246,7 @@ void record(const WeightStep& unused, const WeightStep& used, Value indices, Opt
     const auto merged = [&](Value table, Value rows) {
         return scatter(Combine::Replace, table, indices, rows, 0);
     };
-    all.weights.push_back(merged(unused.weights(), used.weights()));
+    all.weights.push_back(unused.in_table(merged(unused.weights(), used.weights())));
     for (size_t i = 0; i < used.state().size(); ++i)
         all.state.push_back(
             {unused.state()[i].state, merged(unused.state()[i].value, used.state()[i].value)});
@@ -247,7 +275,14 @@ bool is_fraction(double x) { return x >= 0 && x < 1; }
 
 }  // namespace
 
+bool Optimizer::ignores_unused_rows(bool decays) const {
+    return kind == OptimizerKind::AdamW || (kind != OptimizerKind::Lamb && decay_of(*this, decays) == 0);
+}
+
 void Optimizer::check() const {
+    if (bits != 32 && bits != 8) throw bad_input("--optimizer-bits is {}; make it 32 or 8", bits);
+    if (bits == 8 && kind == OptimizerKind::Sgd)
+        throw bad_input("--optimizer-bits 8 is for --optimizer adam, adamw and lamb; leave it out");
     if (kind != OptimizerKind::Sgd && (momentum || nesterov)) {
         throw bad_input("--momentum and --nesterov are for --optimizer sgd; {} takes --betas", kind);
     }

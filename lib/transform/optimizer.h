@@ -31,6 +31,10 @@ struct Optimizer {
     // For the others.
     std::optional<std::pair<double, double>> betas;
     std::optional<double> epsilon;
+    int64_t bits = 32;  ///< of each moment of a large weight: 32 or 8
+
+    /// Whether the state of a row whose gradient is always zero stays zero, and so need not exist.
+    bool ignores_unused_rows(bool decays) const;
 
     /// A setting that is out of range, or belongs to another kind, is an Error.
     void check() const;
@@ -46,7 +50,7 @@ struct OptimizerClock {
     Value allowed;             ///< a bool without which nothing changes, or no value
 };
 
-/// A weight as the optimizer sees it: whole, or this rank's share of it.
+/// A weight as the optimizer sees it: whole, this rank's share of it, or the rows of it that are in use.
 struct Trainee {
     std::string name;
     Value weights;
@@ -54,6 +58,11 @@ struct Trainee {
     bool decays = true;
     bool is_head = false;
     bool is_share = false;
+    bool is_table = false;  ///< whose rows are looked up, so that their moments differ too widely for 8 bits
+
+    /// Where the weights are some rows of a table: that table, whose other rows only decay, and those rows.
+    Value table;
+    Value rows;
 };
 
 /// Adds up scalars that each rank computed from its shares.
@@ -70,7 +79,7 @@ struct GradientSize {
 };
 
 struct OptimizerStep {
-    Values weights;                          ///< for each trainee
+    Values weights;                          ///< for each trainee, or its table
     std::vector<Computation::Update> state;  ///< of each op::State, which is labelled <trainee>.<role>
     Value applied;                           ///< a bool that is false where nothing changed, or no value
     GradientSize<Value> gradient;            ///< no values, unless the optimizer clips

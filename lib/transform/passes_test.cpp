@@ -47,6 +47,17 @@ TEST_CASE_METHOD(Bench, "norms that are spelled out are recognised") {
     CHECK(recognized(other) == other);
 }
 
+TEST_CASE_METHOD(Bench, "a group norm keeps its channels apart from its pixels") {
+    const Value x = random({2, 6, 3, 2});
+    const auto exported = [&](const Shape& flat) {
+        return reshape(normalize(reshape(x, flat), {2}, 1e-5) * 2 + 3, x.shape());
+    };
+    const Value grouped = normalize(reshape(x, {2, 2, 3, 3, 2}), {2, 3, 4}, 1e-5);
+    CHECK(recognized(exported({2, 2, 18})) == reshape(grouped, x.shape()) * 2 + 3);
+    for (const Shape& across : {Shape{2, 4, 9}, Shape{4, 2, 9}})
+        CHECK(recognized(exported(across)) == exported(across));
+}
+
 TEST_CASE_METHOD(Bench, "a softmax that is spelled out is recognised") {
     const Value x = random({3, 5});
     const auto shares = [](Value powers, const Axes& axes) { return powers / reduce_sum(powers, axes); };
@@ -64,6 +75,7 @@ TEST_CASE_METHOD(Bench, "the logarithm of a probability that underflows is finit
     const Value of_sigmoid = recognized(log(sigmoid(x)));
     check_equal(of_sigmoid, numbers({3}, {-1000, std::log(0.5), 0}));
     CHECK(gradient_of(of_sigmoid, x) == std::vector{1.0, 0.5, 0.0});
+    check_equal(recognized(log(1 - sigmoid(x))), numbers({3}, {0, std::log(0.5), -1000}));
     check_equal(recognized(log(softmax(x, 0))), numbers({3}, {-2000, -1000, 0}));
 }
 
@@ -75,17 +87,36 @@ TEST_CASE_METHOD(Bench, "attention is recognised however its scale and mask are 
     const Value hidden = numbers({5}, {0, 1, 0, 0, 1}) > 0;
     const Value root = sqrt(scalar(graph, DType::F64, 0.5));
     const Value merged = reshape(matrix_transpose(reshape(k, {4, 5, 4})), {2, 2, 4, 5});
-    const Value product = matmul(q, matrix_transpose(k));
-    for (const Value scores : {product, product / 2 + bias, bias + matmul(q * root, merged * root),
-                               where(hidden, -HUGE_VAL, 0.5 * product + bias)}) {
+    const Value dots = matmul(q, matrix_transpose(k));
+    for (const Value scores : {dots, dots / 2 + bias, bias + matmul(q * root, merged * root),
+                               where(hidden, -HUGE_VAL, 0.5 * dots + bias)}) {
         const Value y = matmul(softmax(scores, -1), v);
         const Value found = recognized(y);
         REQUIRE(made_by<op::Attention>(found));
         CHECK(found.node().input(1) == k);
         check_equal(found, y);
     }
-    CHECK(count_behind<op::Attention>(recognized(matmul(softmax(product, -2), v))) == 0);
-    CHECK(count_behind<op::Attention>(recognized(matmul(softmax(2 / product, -1), v))) == 0);
+    CHECK(count_behind<op::Attention>(recognized(matmul(softmax(dots, -2), v))) == 0);
+    CHECK(count_behind<op::Attention>(recognized(matmul(softmax(2 / dots, -1), v))) == 0);
+}
+
+TEST_CASE_METHOD(Bench, "keys and values that a group of heads shares are not copied") {
+    const auto repeated = [&](Value x) {
+        return reshape(expand(unsqueeze(x, {2}), {2, 2, 3, 5, 4}), {2, 6, 5, 4});
+    };
+    const Value q = random({2, 6, 3, 4});
+    const Value k = random({2, 2, 5, 4});
+    const Value merged = reshape(matrix_transpose(reshape(repeated(k), {12, 5, 4})), {2, 6, 4, 5});
+    for (const Value keys : {matrix_transpose(repeated(k)), merged}) {
+        for (const Value bias : {random({5}), random({2, 1, 3, 5}), random({6, 1, 5})}) {
+            const Value y = matmul(softmax(matmul(q, keys) + bias, -1), repeated(tanh(k)));
+            const Value found = recognized(y);
+            REQUIRE(made_by<op::Attention>(found.node().input()));
+            CHECK(made_by<op::Expand>(found.node().input().node().input(1)));
+            check_equal(found, y);
+            check_gradients(found, {k});
+        }
+    }
 }
 
 TEST_CASE_METHOD(Bench, "a fully masked row gives zero gradients, never NaN") {

@@ -32,7 +32,7 @@ Computation with_master_weights(Computation computation, const std::set<std::str
                            : computation.with_results(substitute(computation.results(), masters));
 }
 
-Values with_products_in(DType dtype, Inputs values) {
+Values with_matmuls_in(DType dtype, Inputs values) {
     if (dtype == DType::F32) return {values.begin(), values.end()};
     std::unordered_set<Value> learned;
     return rewrite(values, [&](const Node& node) {

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "ops/ops.h"
+#include "transform/pattern.h"
 
 namespace ortrain {
 namespace {
@@ -54,8 +55,8 @@ Value without_sigmoid(Value x) {
 
 /// p, from 1 - p.
 Value complemented(Value x) {
-    const bool is_one_minus = is_pointwise(x, ScalarOp::Sub) && uniform_number(x.node().input(0)) == 1;
-    return is_one_minus && x.node().input(1).shape() == x.shape() ? x.node().input(1) : Value();
+    pattern::Any p;
+    return match(x, 1 - p) && p->shape() == x.shape() ? *p : Value();
 }
 
 /// x, from the guards that keep it off 0 and 1: x + epsilon, max(x, epsilon), a clip, where(x == 0, 1, x).

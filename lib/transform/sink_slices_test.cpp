@@ -8,8 +8,8 @@ namespace {
 
 using testing::Bench;
 
-/// The elements of all the matrix products behind a value.
-int64_t product_elements(Value y) {
+/// The elements of all the matmuls behind a value.
+int64_t matmul_elements(Value y) {
     int64_t elements = 0;
     for (const Node* node : nodes_behind(Values{y}))
         elements += node->as<op::MatMul>() ? product(node->output().shape()).constant() : 0;
@@ -28,7 +28,7 @@ TEST_CASE_METHOD(Bench, "a layer of which one token is read computes only its ke
     const Value token = slice(y, 1, 3, 1);
     const Value sunk = sink_slices(Values{token})[0];
     check_equal(sunk, token);
-    CHECK(product_elements(sunk) == 2 * (6 + 1 + 1) * 4);
+    CHECK(matmul_elements(sunk) == 2 * (6 + 1 + 1) * 4);
 }
 
 TEST_CASE_METHOD(Bench, "sinking the slices of random graphs changes nothing") {

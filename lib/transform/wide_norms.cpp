@@ -8,7 +8,7 @@
 namespace ortrain {
 namespace {
 
-bool is_half(Value x) { return is_float(x.dtype()) && size_of(x.dtype()) == 2; }
+bool is_fp16_or_bf16(Value x) { return is_float(x.dtype()) && size_of(x.dtype()) == 2; }
 
 bool is_sum(const Node& node) {
     const auto* op = node.as<op::Reduce>();
@@ -31,14 +31,14 @@ public:
 
 private:
     Value wide(Value x) const {
-        if (!is_half(x)) return x;
+        if (!is_fp16_or_bf16(x)) return x;
         return unrounded_.contains(x) ? unrounded_.at(x) : cast(x, DType::F32);
     }
 
     Value in_float32(const Node& node) const {
         Values inputs;
         for (const Value x : node.inputs) inputs.push_back(wide(x));
-        return is_pointwise(node.output(), ScalarOp::Cast) && is_half(node.output())
+        return is_pointwise(node.output(), ScalarOp::Cast) && is_fp16_or_bf16(node.output())
                    ? cast(inputs[0], DType::F32)
                    : node.graph->add(node.op, inputs);
     }
@@ -46,7 +46,7 @@ private:
     /// The node's result in its own type, from that in float32.
     Value rounded(const Node& node, Value exact) {
         const Value result = cast(exact, node.output().dtype());
-        if (is_half(result)) unrounded_[result] = exact;
+        if (is_fp16_or_bf16(result)) unrounded_[result] = exact;
         return result;
     }
 
@@ -54,7 +54,7 @@ private:
     Value sum(const Node& node) {
         Value terms = node.input();
         const bool was_widened = is_pointwise(terms, ScalarOp::Cast) && terms.dtype() == DType::F32;
-        if (was_widened && is_half(terms.node().input())) terms = terms.node().input();
+        if (was_widened && is_fp16_or_bf16(terms.node().input())) terms = terms.node().input();
         const Value result = rounded(node, node.graph->add(node.op, {wide(terms)}));
         statistics_.insert(result);
         return result;
@@ -67,7 +67,7 @@ private:
         if (!is_elementwise) return node.output();
         if (std::ranges::none_of(node.inputs, is_statistic)) {
             // It stays as it is, unless a sum turns out to want it.
-            if (is_half(node.output()) && makes_terms(node.output()))
+            if (is_fp16_or_bf16(node.output()) && makes_terms(node.output()))
                 unrounded_.try_emplace(node.output(), in_float32(node));
             return node.output();
         }
@@ -79,14 +79,14 @@ private:
     }
 
     std::unordered_set<Value> statistics_;        ///< sums, and what is made of sums and numbers alone
-    std::unordered_map<Value, Value> unrounded_;  ///< halves, and the same in float32
+    std::unordered_map<Value, Value> unrounded_;  ///< values in fp16 or bf16, and the same in float32
 };
 
 }  // namespace
 
 Values with_norms_in_float32(Inputs values) {
-    const auto has_half = [](const Node* node) { return is_half(node->output()); };
-    if (std::ranges::none_of(nodes_behind(values), has_half)) return {values.begin(), values.end()};
+    const auto is_narrow = [](const Node* node) { return is_fp16_or_bf16(node->output()); };
+    if (std::ranges::none_of(nodes_behind(values), is_narrow)) return {values.begin(), values.end()};
     return rewrite(values, Widener());
 }
 

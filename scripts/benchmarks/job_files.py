@@ -81,7 +81,7 @@ def perceptron() -> nn.Module:
     return nn.Sequential(nn.Linear(26, 128), nn.ReLU(), nn.Linear(128, 128), nn.ReLU(), nn.Linear(128, 1))
 
 
-def make_pictures(folder: Path) -> None:
+def make_images(folder: Path) -> None:
     export(resnet18().train(), {"x": torch.randn(2, 3, 96, 96)}, folder / "model.onnx", {0: "batch"})
     with debian_package("dataset-fashion-mnist") as share:
         for part, stem, count in [("train", "train", 1500), ("test", "t10k", 1000)]:

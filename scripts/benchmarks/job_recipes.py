@@ -80,8 +80,8 @@ def by_length(examples: list[tuple[list[int], Any]], batch_size: int) -> Iterato
         yield {"input_ids": padded(ids), "attention_mask": padded([1] * len(row) for row in ids)}, labels
 
 
-class Pictures(Recipe):
-    make_files = staticmethod(job_files.make_pictures)
+class Images(Recipe):
+    make_files = staticmethod(job_files.make_images)
     ending = ""
     flags = "--new-head 10 --normalize imagenet --augment flip"
     epochs, batch_size, rate, warmup = 2, 32, 1e-3, 10
@@ -206,4 +206,4 @@ class Table(Recipe):
         return f"RMSE ${math.sqrt(loss):,.0f}"
 
 
-RECIPES: dict[str, Recipe] = {"pictures": Pictures(), "text": Text(), "lora": Lora(), "table": Table()}
+RECIPES: dict[str, Recipe] = {"images": Images(), "text": Text(), "lora": Lora(), "table": Table()}

@@ -3,11 +3,12 @@ name: ortrain-bench-jobs
 channels: [conda-forge]
 dependencies:
   - python=3.12
-  - pytorch=2.10=cpu_mkl*
-  - torchvision=0.25=cpu*
-  - transformers=5.17
-  - onnx=1.21
-  - onnxruntime=1.24=*cpu*
   - pip
   - pip:
+      - torch==2.16.0
+      - torchvision
+      - transformers==5.17.*
+      - onnx==1.21.*
+      - onnxruntime==1.24.*
       - peft==0.22.0
+      - sentence-transformers[train]==6.3.0

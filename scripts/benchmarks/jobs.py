@@ -83,13 +83,13 @@ def ortrain(words: str) -> Any:
     return json.loads(done.stdout)
 
 
-def run_ortrain(recipe: Recipe, seed: int, threads: int) -> Result:
+def run_ortrain(recipe: Recipe, seed: int, threads: int, flags: str) -> Result:
     stopwatch = Stopwatch()
     report = ortrain(
         f"run model.onnx --data train{recipe.ending} {recipe.flags} --epochs {recipe.epochs} "
         f"--batch-size {recipe.batch_size} --lr {recipe.rate} --warmup {recipe.warmup} --schedule cosine "
         f"{f'--clip-norm {recipe.clip_norm} ' if recipe.clip_norm else ''}"
-        f"--seed {seed} --threads {threads} -o tuned.onnx"
+        f"--seed {seed} --threads {threads} {flags} -o tuned.onnx"
     )
     times = stopwatch.read()
 
@@ -138,7 +138,7 @@ def run_pytorch(recipe: Recipe, seed: int, threads: int) -> Result:
     return Result(recipe.quality(*score(recipe, partial(recipe.forward, model.eval()))), *times, waiting)
 
 
-SIDES = {"ortrain": run_ortrain, "pytorch": run_pytorch}
+SIDES = ["ortrain", "pytorch"]
 
 
 def prepare(recipe: Recipe, folder: Path) -> None:
@@ -156,7 +156,12 @@ def main() -> None:
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--folder", type=Path, default=ROOT / "build/jobs", help="keeps the jobs' files")
+    parser.add_argument(
+        "--flags", default="", help="more for `ortrain run`, such as --flags='--precision bf16'"
+    )
     options = parser.parse_args()
+    runners = {"ortrain": partial(run_ortrain, flags=options.flags), "pytorch": partial(run_pytorch)}
+    torch.set_flush_denormal(True)
     torch.set_num_threads(options.threads)
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
@@ -168,7 +173,7 @@ def main() -> None:
         for seed in options.seeds:
             for side in options.sides:
                 with chdir(options.folder / name):
-                    r = SIDES[side](RECIPES[name], seed, options.threads)
+                    r = runners[side](RECIPES[name], seed, options.threads)
                 figures = f"{r.quality} | {r.seconds:.1f} | {r.cpu_seconds:.1f} | {r.waiting:.1%} | {r.check}"
                 print(f"| {name} | {side} | {seed} | {figures} |", flush=True)
 

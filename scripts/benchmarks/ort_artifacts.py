@@ -56,11 +56,11 @@ def convnet() -> nn.Module:
     ).train()
 
 
-def pictures() -> Batch:
+def images() -> Batch:
     return {"x": torch.randn(8, 3, 16, 16), "labels": torch.randint(5, (8,))}
 
 
-CASES = {"mlp": Case(perceptron, vectors), "bert": Case(bert, sentences), "convnet": Case(convnet, pictures)}
+CASES = {"mlp": Case(perceptron, vectors), "bert": Case(bert, sentences), "convnet": Case(convnet, images)}
 
 
 def write_case(case: Case, folder: Path) -> None:

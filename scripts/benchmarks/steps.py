@@ -1,8 +1,7 @@
 """The median time of an AdamW step, and the peak memory, of ortrain and its peers.
 
 Each contestant runs in a process of its own, one after the other. A peer's memory is what its process grew by
-after its imports, and ortrain's is its whole process. On a GPU they are the most that PyTorch reserved, and
-ortrain's arena; both sides upload the batch in every step.
+after its imports, and ortrain's is its whole process. gpu_race.py is for GPUs.
 """
 
 import argparse
@@ -22,13 +21,12 @@ import numpy as np
 import onnx
 import torch
 from exporting import export
-from workloads import WORKLOADS, WithLoss, Workload
+from workloads import WORKLOADS, WithLoss, Workload, add_lora
 
 ORTRAIN = os.environ.get("ORTRAIN", str(Path(__file__).resolve().parents[2] / "build/bin/ortrain"))
 PEERS = ["eager", "compile", "onnxruntime"]
 RATE = 1e-5
 WARM_UP_STEPS = 2
-GPU_STEPS = 50
 
 
 class Result(NamedTuple):
@@ -37,49 +35,34 @@ class Result(NamedTuple):
     first_loss: float
 
 
-class Mode(NamedTuple):
-    provider: str
-    precision: str
-
-    def flags(self) -> list[str]:
-        return ["--provider", self.provider, "--precision", self.precision]
-
-    def steps(self, workload: Workload) -> int:
-        return workload.steps if self.provider == "cpu" else max(workload.steps, GPU_STEPS)
-
-
-def run_ortrain(workload: Workload, folder: Path, mode: Mode) -> Result:
+def run_ortrain(workload: Workload, folder: Path, precision: str) -> Result:
     model, batch = workload.make()
     export(model, {name: value for name, value in batch.items() if name != "labels"}, folder / "model.onnx")
     np.savez(folder / "batch.npz", **{name: value.numpy() for name, value in batch.items()})
-    job = ["model.onnx", "--data", "batch.npz", "--json", *mode.flags()]
-    flags = f"--steps {mode.steps(workload)} --lr {RATE} --metrics log"
+    job = ["model.onnx", "--data", "batch.npz", "--json", *workload.flags(), "--precision", precision]
+    flags = f"--steps {workload.steps} --lr {RATE} --metrics log"
     done = subprocess.run([ORTRAIN, "run", *job, *flags.split()], cwd=folder, capture_output=True, text=True)
     if done.returncode != 0:
         sys.exit(done.stderr)
     steps = [json.loads(line) for line in (folder / "log").read_text().splitlines()]
     peak = json.loads(done.stdout)["measured_bytes"]
-    if mode.provider == "cuda":
-        peak = json.loads(subprocess.check_output([ORTRAIN, "plan", *job], cwd=folder))["arena_bytes"]
     return Result(median(step["step_ms"] for step in steps[WARM_UP_STEPS:]), peak / 2**20, steps[0]["loss"])
 
 
-def pytorch_step(workload: Workload, compiled: bool, mode: Mode) -> Callable[[], float]:
+def pytorch_step(workload: Workload, compiled: bool, precision: str) -> Callable[[], float]:
     model, batch = workload.make()
+    if workload.lora_rank:
+        add_lora(model, workload.lora_rank)
     if workload.has_batch_norm:
         model = model.to(memory_format=torch.channels_last)
         batch["x"] = batch["x"].contiguous(memory_format=torch.channels_last)
-    if mode.provider == "cuda":
-        torch.backends.cudnn.allow_tf32 = False
-        model = model.cuda()
-        batch = {name: value.pin_memory() for name, value in batch.items()}
-    optimizer = torch.optim.AdamW(model.parameters(), lr=RATE, fused=True)
+    optimizer = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], lr=RATE, fused=True)
     loss_of = torch.compile(WithLoss(model)) if compiled else WithLoss(model)
 
     def step() -> float:
         optimizer.zero_grad()
-        with torch.autocast(mode.provider, torch.bfloat16, enabled=mode.precision == "bf16"):
-            loss = loss_of(*(value.to(mode.provider, non_blocking=True) for value in batch.values()))
+        with torch.autocast("cpu", torch.bfloat16, enabled=precision == "bf16"):
+            loss = loss_of(*batch.values())
         loss.backward()
         optimizer.step()
         return float(loss.item())
@@ -133,26 +116,28 @@ def resident_mib(field: str) -> float:
     return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
 
 
-def measure(peer: str, workload: Workload, folder: Path, mode: Mode) -> Result:
+def measure(peer: str, workload: Workload, folder: Path, precision: str) -> Result:
+    torch.set_flush_denormal(True)  # as ortrain does; its threads start later, and inherit it
     idle = resident_mib("VmRSS")
     step = (
-        onnxruntime_step(folder) if peer == "onnxruntime" else pytorch_step(workload, peer == "compile", mode)
+        onnxruntime_step(folder)
+        if peer == "onnxruntime"
+        else pytorch_step(workload, peer == "compile", precision)
     )
     losses, seconds = [], []
-    for _ in range(mode.steps(workload)):
+    for _ in range(workload.steps):
         start = time.perf_counter()
         losses.append(step())
         seconds.append(time.perf_counter() - start)
-    mib = (
-        torch.cuda.max_memory_reserved() / 2**20 if mode.provider == "cuda" else resident_mib("VmHWM") - idle
-    )
-    return Result(1e3 * median(seconds[WARM_UP_STEPS:]), mib, losses[0])
+    return Result(1e3 * median(seconds[WARM_UP_STEPS:]), resident_mib("VmHWM") - idle, losses[0])
 
 
-def run_peer(peer: str, name: str, folder: Path, mode: Mode) -> Result | None:
+def run_peer(peer: str, name: str, folder: Path, precision: str) -> Result | None:
     """Nothing, with the reason on stderr, where it cannot train the model."""
+    if peer == "onnxruntime" and WORKLOADS[name].lora_rank:
+        return None
     for task in ["artifacts", peer] if peer == "onnxruntime" else [peer]:
-        flags = ["--task", task, "--folder", str(folder), "--only", name, *mode.flags()]
+        flags = ["--task", task, "--folder", str(folder), "--only", name, "--precision", precision]
         done = subprocess.run([sys.executable, __file__, *flags], capture_output=True, text=True)
         if done.returncode != 0:
             print(f"{peer} fails on {name}: {done.stderr.strip()[-300:]}", file=sys.stderr)
@@ -160,20 +145,20 @@ def run_peer(peer: str, name: str, folder: Path, mode: Mode) -> Result | None:
     return Result(*json.loads(done.stdout.splitlines()[-1]))
 
 
-def compare(name: str, peers: list[str], mode: Mode) -> float | None:
+def compare(name: str, peers: list[str], precision: str) -> float | None:
     """Prints a row, and returns how many times as fast as the better PyTorch ortrain is."""
     with tempfile.TemporaryDirectory() as folder:
-        ours = run_ortrain(WORKLOADS[name], Path(folder), mode)
-        results = {peer: run_peer(peer, name, Path(folder), mode) for peer in peers}
+        ours = run_ortrain(WORKLOADS[name], Path(folder), precision)
+        results = {peer: run_peer(peer, name, Path(folder), precision) for peer in peers}
     for peer, result in results.items():
         if result and not np.isclose(
-            result.first_loss, ours.first_loss, rtol=1e-4 if mode.precision == "fp32" else 1e-2
+            result.first_loss, ours.first_loss, rtol=1e-4 if precision == "fp32" else 1e-2
         ):
             sys.exit(
                 f"{peer} starts {name} at a loss of {result.first_loss}, and ortrain at {ours.first_loss}"
             )
     cells = [
-        f"{r.ms:,.{2 if r.ms < 10 else 0}f} ms, {r.mib:,.0f} MiB" if r else "fails"
+        f"{r.ms:,.{2 if r.ms < 10 else 0}f} ms, {r.mib:,.0f} MiB" if r else "none"
         for r in [ours, *results.values()]
     ]
     pytorch = [result.ms for peer, result in results.items() if result and peer != "onnxruntime"]
@@ -189,20 +174,19 @@ def main() -> None:
     parser.add_argument(
         "--precision", choices=["fp32", "bf16"], default="fp32", help="onnxruntime has only fp32"
     )
-    parser.add_argument("--provider", choices=["cpu", "cuda"], default="cpu", help="onnxruntime has only cpu")
     parser.add_argument("--task", help=argparse.SUPPRESS)
     parser.add_argument("--folder", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()
-    mode = Mode(options.provider, options.precision)
+    precision = options.precision
     if options.task == "artifacts":
         build_onnxruntime_artifacts(WORKLOADS[options.only[0]], options.folder)
     elif options.task:
-        print(json.dumps(measure(options.task, WORKLOADS[options.only[0]], options.folder, mode)))
+        print(json.dumps(measure(options.task, WORKLOADS[options.only[0]], options.folder, precision)))
     else:
-        peers = [peer for peer in options.peers if peer != "onnxruntime" or mode == ("cpu", "fp32")]
+        peers = [peer for peer in options.peers if peer != "onnxruntime" or precision == "fp32"]
         print(f"| workload | {' | '.join(['ortrain', *peers])} | speed over PyTorch |")
         print("|---" * (len(peers) + 3) + "|")
-        if ratios := [ratio for name in options.only if (ratio := compare(name, peers, mode))]:
+        if ratios := [ratio for name in options.only if (ratio := compare(name, peers, precision))]:
             print(f"\ngeometric mean: {geometric_mean(ratios):.2f}")
 
 

@@ -1,8 +1,8 @@
-#include "flags/build_grad.h"
+#include "commands/build_grad.h"
 
 #include "apps/ortrain/commands/commands.h"
 #include "apps/ortrain/console.h"
-#include "flags/flags.h"
+#include "base/error.h"
 #include "onnx/default_output.h"
 #include "onnx/file/training_graph.h"
 #include "ort/artifacts.h"
@@ -41,10 +41,10 @@ std::optional<fs::path> move_artifacts_aside(const fs::path& folder) {
 
 void run(const Options& options) {
     require_model(options.model, "build-grad");
-    const Model model = Model::load(options.model);
+    const ModelSource model = ModelSource::open(options.model);
     const fs::path path =
         options.output.empty()
-            ? with_ending(options.model, options.is_for_ort() ? ".artifacts" : ".train.onnx")
+            ? with_ending(model.model.path(), options.is_for_ort() ? ".artifacts" : ".train.onnx")
             : options.output;
     const auto build = [&] {
         for (const std::string& sentence : build_grad(model, path, options, console_log()))
@@ -75,12 +75,12 @@ Command build_grad_command() {
                     .example = "ortrain build-grad model.onnx --loss cross-entropy --freeze 'embeddings.*'",
                     .run = [options] { run(*options); }};
     // clang-format off
-    command.add_section("General", {
+    command.options.add("General", {
         model_argument("Any ONNX model", options->model),
         output_flag("Default: <model>.train.onnx, or the folder <model>.artifacts", options->output),
     });
     // clang-format on
-    add_build_grad_flags(command, *options);
+    declare(command.options, *options);
     return command;
 }
 

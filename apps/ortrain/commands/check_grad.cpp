@@ -1,9 +1,8 @@
 #include "apps/ortrain/commands/commands.h"
 #include "apps/ortrain/console.h"
-#include "apps/ortrain/data_flags.h"
-#include "flags/groups.h"
-#include "train/json.h"
-#include "train/provenance.h"
+#include "commands/open_task.h"
+#include "report/json.h"
+#include "tasks/registry.h"
 
 namespace ortrain::cli {
 namespace {
@@ -25,7 +24,7 @@ void print_row(const SlopeCheck& check) {
 void check_grad(const CheckGradOptions& options) {
     require_model(options.model, "check-grad");
     const Log log = console_log();
-    const Task task = load_trained(options.model, options.settings, log);
+    const TaskPtr task = open_task(ModelSource::open(options.model), options.settings, log);
     const auto on_check = [&](const SlopeCheck& check) {
         if (!options.json) print_row(check);
     };
@@ -40,7 +39,7 @@ void check_grad(const CheckGradOptions& options) {
         throw over_limit(
             "the gradient of {} is more than {} off its finite differences; if the loss jumps or is "
             "undefined near this point, try {}another --seed",
-            quoted_list(failed), options.check.tolerance, task.has_no_loss() ? "" : "other --data or ");
+            quoted_list(failed), options.check.tolerance, task->has_no_loss() ? "" : "other --data or ");
     }
     if (!options.json)
         print_result(fmt::format("{} checked, all within {}", counted(std::ssize(checks), "gradient"),
@@ -57,7 +56,7 @@ Command check_grad_command() {
                     .run = [options] { check_grad(*options); }};
     GradientCheckOptions& check = options->check;
     // clang-format off
-    command.add_section("General", {
+    command.options.add("General", {
         model_argument("A model or a training graph", options->model),
         single("--data", "PATH", "Check on its first batch. Default: synthetic data", check.data, any_text),
         single("--seed", "N", "For the point and the directions. Default: 0", check.seed, unsigned_integer),
@@ -65,10 +64,10 @@ Command check_grad_command() {
         json_flag(options->json),
     });
     // clang-format on
-    add_format_flags(command, check.format);
-    add_loss_flags(command, options->settings);
-    add_weight_flags(command, options->settings);
-    add_size_flags(command, check.sizes, gradient_check_batch_size);
+    declare(command.options, check.format);
+    declare_task_options(command.options, options->settings);
+    declare_weight_options(command.options, options->settings);
+    declare(command.options, check.sizes, gradient_check_batch_size);
     return command;
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "flags/command.h"
+#include "apps/ortrain/command.h"
 
 /// One to a file, and each listed in main.cpp.
 namespace ortrain::cli {

@@ -1,36 +1,25 @@
-#include <cmath>
-
 #include "apps/ortrain/commands/commands.h"
 #include "apps/ortrain/console.h"
-#include "apps/ortrain/data_flags.h"
 #include "apps/ortrain/progress.h"
-#include "flags/groups.h"
-#include "train/json.h"
-#include "train/provenance.h"
-#include "train/run_once.h"
+#include "base/overwrite.h"
+#include "commands/inference.h"
+#include "model/run_once.h"
+#include "report/json.h"
 
 namespace ortrain::cli {
 namespace {
 
-struct EvalOptions {
+struct EvalOptions : InferenceOptions {
     std::filesystem::path model;
     std::filesystem::path feed;
     std::filesystem::path outputs;
-    Settings settings;
-    JobOptions job;
     bool json = false;
 };
 
 void score(const EvalOptions& options, const Log& log) {
     if (!options.outputs.empty())
         throw bad_input("--save-outputs goes with --feed, not --data; give --feed IN.npz");
-    const Job job = Job::for_inference(load_trained(options.model, options.settings, log), Work::Evaluate,
-                                       options.job, log);
-    const Evaluation evaluation = Runner(job).evaluate();
-    if (!std::isfinite(evaluation.loss)) {
-        throw over_limit("the loss on {} is {}; check the scale of the data, and that --loss suits the model",
-                         options.job.data.string(), std::isnan(evaluation.loss) ? "NaN" : "infinite");
-    }
+    const Evaluation evaluation = evaluate_model(ModelSource::open(options.model), options, log);
     print_result(options.json ? evaluation_json(evaluation) : format_evaluation(evaluation));
 }
 
@@ -38,9 +27,9 @@ void run_feed(const EvalOptions& options, const Log& log) {
     if (options.outputs.empty())
         throw bad_input("--feed needs a file for the results; add --save-outputs OUT.npz");
     refuse_overwrite("--save-outputs", options.outputs, {options.feed});
-    const Model model = Model::load(options.model);
+    const Model model = ModelSource::open(options.model).model;
     refuse_overwrite("--save-outputs", options.outputs, model.files());
-    const Arrays outputs = run_once(model, read_npz(options.feed), options.job.provider, log);
+    const Arrays outputs = run_once(model, read_npz(options.feed), options.plan.provider, log);
     write_npz(options.outputs, outputs);
     if (options.json) return print_result(outputs_json(outputs, options.outputs));
     std::vector<Names> rows;
@@ -52,10 +41,10 @@ void run_feed(const EvalOptions& options, const Log& log) {
 
 void eval(const EvalOptions& options) {
     require_model(options.model, "eval");
-    if (options.job.data.empty() == options.feed.empty()) {
+    if (options.plan.data.empty() == options.feed.empty()) {
         throw bad_input("give either --data PATH to score the model, or --feed IN.npz to run it once");
     }
-    open_provider(options.job.provider);  // one that is absent is reported before anything is read
+    open_provider(options.plan.provider);  // one that is absent is reported before anything is read
     (options.feed.empty() ? score : run_feed)(options, console_log());
 }
 
@@ -68,18 +57,15 @@ Command eval_command() {
                     .example = "ortrain eval tuned.onnx --data test.npz",
                     .run = [options] { eval(*options); }};
     // clang-format off
-    command.add_section("General", {
-        model_argument("A model or a training graph", options->model),
-        single("--data", "PATH", "Give the loss and the accuracy on this", options->job.data, any_text),
+    command.options.add("General", {
+        model_argument("A model, its folder or a training graph", options->model),
+        single("--data", "PATH", "Give the loss and the scores on this", options->plan.data, any_text),
         single("--feed", "FILE", "Or run the graph as written, on the arrays of this .npz", options->feed, any_text),
         single("--save-outputs", "FILE", "The .npz for the outputs of --feed", options->outputs, any_text),
         json_flag(options->json),
     });
     // clang-format on
-    add_format_flags(command, options->job.format);
-    add_loss_flags(command, options->settings);
-    add_size_flags(command, options->job.sizes);
-    add_provider_flags(command, options->job.provider);
+    declare(command.options, *options);
     return command;
 }
 

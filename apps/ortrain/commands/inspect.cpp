@@ -1,8 +1,8 @@
 #include "apps/ortrain/commands/commands.h"
 #include "apps/ortrain/console.h"
-#include "flags/groups.h"
-#include "train/json.h"
-#include "train/provenance.h"
+#include "commands/build_grad.h"
+#include "commands/open_task.h"
+#include "report/json.h"
 
 namespace ortrain::cli {
 namespace {
@@ -49,7 +49,8 @@ void print_verdict(const Inspection& inspection) {
 
 void run_inspect(const InspectOptions& options) {
     require_model(options.model, "inspect");
-    const Inspection inspection = inspect(load_trained(options.model, options.settings, console_log()));
+    const Inspection inspection =
+        inspect(*open_task(ModelSource::open(options.model), options.settings, console_log()));
     if (options.json) return print_result(inspection_json(inspection));
     print_values("Inputs", inspection.inputs);
     print_values("Outputs", inspection.outputs);
@@ -68,11 +69,9 @@ Command inspect_command() {
                     .summary = "List a model's inputs and parameters, and every obstacle to training it",
                     .example = "ortrain inspect model.onnx --train 'classifier.*'",
                     .run = [options] { run_inspect(*options); }};
-    command.add_section(
+    command.options.add(
         "General", {model_argument("A model or a training graph", options->model), json_flag(options->json)});
-    add_loss_flags(command, options->settings);
-    add_weight_flags(command, options->settings);
-    add_size_flags(command, options->settings.default_sizes);
+    declare(command.options, options->settings);
     return command;
 }
 

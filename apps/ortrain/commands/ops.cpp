@@ -1,7 +1,7 @@
 #include "apps/ortrain/commands/commands.h"
 #include "apps/ortrain/console.h"
-#include "flags/flags.h"
-#include "train/json.h"
+#include "base/error.h"
+#include "report/json.h"
 
 namespace ortrain::cli {
 namespace {
@@ -66,7 +66,7 @@ Command ops_command() {
                     .summary = "List the operators and their gradients",
                     .example = "ortrain ops --json",
                     .run = [options] { ops(*options); }};
-    command.add_section("General", {json_flag(options->json),
+    command.options.add("General", {json_flag(options->json),
                                     toggle("--markdown", "Print docs/operators.md", options->markdown)});
     return command;
 }

@@ -8,12 +8,12 @@
 
 #include "apps/ortrain/commands/commands.h"
 #include "apps/ortrain/console.h"
-#include "apps/ortrain/data_flags.h"
+#include "base/error.h"
 #include "base/files.h"
-#include "flags/flags.h"
-#include "text/encoding.h"
+#include "data/options.h"
+#include "formats/encoding.h"
+#include "report/json.h"
 #include "text/tokenizer.h"
-#include "train/json.h"
 
 namespace ortrain::cli {
 namespace {
@@ -112,11 +112,11 @@ Command tokenize_command() {
                     .summary = "Print the token ids of each line of text",
                     .example = "ortrain tokenize lines.txt --tokenizer tokenizer.json",
                     .run = [options] { tokenize(*options); }};
-    command.add_section(
+    command.options.add(
         "General",
         {single("TEXT", "", "A file with one text on each line. Default: stdin", options->input, any_text),
          single("--tokenizer", "FILE", "The model's tokenizer.json", options->tokenizer, any_text),
-         encoding_flag(options->encoding),
+         encoding_option(options->encoding),
          single("--max-length", "N", "Cut each to this many tokens, special ones included",
                 options->max_length, positive_integer),
          toggle("--json-input", "Each line is a JSON string, or a pair of them", options->json_input),

@@ -2,8 +2,9 @@
 
 import ctypes
 import functools
+import json
 import os
-from ctypes import byref, c_char_p, c_double, c_int32, c_int64, c_size_t, c_void_p
+from ctypes import byref, c_char_p, c_double, c_float, c_int, c_int32, c_int64, c_size_t, c_void_p
 
 import numpy as np
 import onnx
@@ -12,6 +13,7 @@ from conftest import BINARY
 PATH = BINARY.parents[1] / "lib/libortrain.so"
 SHAPE = [("name", c_char_p), ("shape", ctypes.POINTER(c_int64)), ("rank", c_size_t)]
 Listener = ctypes.CFUNCTYPE(None, c_int32, c_char_p, c_void_p)
+Progress = ctypes.CFUNCTYPE(c_int, c_char_p, c_void_p)
 
 
 class Option(ctypes.Structure):
@@ -24,6 +26,10 @@ class Array(ctypes.Structure):
 
 class Parameter(ctypes.Structure):
     _fields_ = (*SHAPE, ("offset", c_size_t), ("size", c_size_t))
+
+
+class Weight(ctypes.Structure):
+    _fields_ = (*SHAPE, ("size", c_size_t), ("role", c_int32))
 
 
 class Refusal(Exception):
@@ -77,7 +83,24 @@ class Model:
         call("build_grad", self.handle, os.fsencode(path), *options_of(options))
 
     def plan(self, **options):
-        return result_of(c_char_p, "plan", self.handle, *options_of(options)).value.decode()
+        return self._command("plan", options)
+
+    def inspect(self, **options):
+        return json.loads(self._command("inspect", options))
+
+    def run(self, progress=None, **options):
+        """`progress` hears each event as a dictionary."""
+        callback = Progress(lambda event, _: progress(json.loads(event))) if progress else None
+        return json.loads(self._command("run", options, callback, None))
+
+    def evaluate(self, **options):
+        return json.loads(self._command("evaluate_model", options))
+
+    def predict(self, **options):
+        return self._command("predict_with_model", options)
+
+    def _command(self, function, options, *more):
+        return result_of(c_char_p, function, self.handle, *options_of(options), *more).value.decode()
 
 
 class Trainer:
@@ -107,6 +130,23 @@ class Trainer:
         loss = c_double()
         accuracy = result_of(c_double, "evaluate", self.handle, *batch_of(arrays), byref(loss))
         return loss.value, accuracy.value
+
+    def score(self, name, **arrays):
+        return result_of(c_double, "score", self.handle, *batch_of(arrays), name.encode()).value
+
+    def predict(self, **arrays):
+        def copy(answer):
+            elements = ctypes.cast(answer.data, ctypes.POINTER(c_float))
+            return np.ctypeslib.as_array(elements, answer.shape[: answer.rank]).copy()
+
+        answers = ctypes.POINTER(Array)()
+        count = result_of(c_size_t, "predict", self.handle, *batch_of(arrays), byref(answers)).value
+        return {answer.name.decode(): copy(answer) for answer in answers[:count]}
+
+    def weights(self):
+        count = self.get("weight_count", c_size_t)
+        found = (result_of(Weight, "get_weight", self.handle, c_size_t(i)) for i in range(count))
+        return [(w.name.decode(), tuple(w.shape[: w.rank]), w.size, w.role) for w in found]
 
     def parameters(self):
         count = self.get("parameter_count", c_size_t)

@@ -9,7 +9,7 @@ import pytest
 ROOT = Path(__file__).resolve().parents[3]
 BINARY = Path(os.environ.get("ORTRAIN", ROOT / "build/bin/ortrain")).resolve()
 
-pytest.register_assert_rewrite("exported", "operator_checks", "small_models")
+pytest.register_assert_rewrite("bf16_sums", "task_checks", "exported", "operator_checks", "small_models")
 
 
 @pytest.fixture(scope="session")

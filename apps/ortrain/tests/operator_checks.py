@@ -107,8 +107,8 @@ def evaluate(ortrain, folder, model, feeds):
     return dict(np.load(folder / "out.npz"))
 
 
-def gradients(ortrain, folder, model, feeds, wrt, seed):
-    """The gradients by input, given that of the first output, from the graph of `ortrain build-grad`."""
+def exported_gradients(ortrain, folder, model, feeds, wrt, seed):
+    """From the graph of `ortrain build-grad`, run by onnxruntime."""
     onnx.save(model, folder / "model.onnx")
     flags = ["--loss", "none", "--freeze", "*", *(word for name in wrt for word in ("--wrt", name))]
     ortrain("build-grad", folder / "model.onnx", *flags, "-o", folder / "gradient.onnx")
@@ -118,6 +118,69 @@ def gradients(ortrain, folder, model, feeds, wrt, seed):
     offered = {**feeds, f"{model.graph.output[0].name}_grad": seed}
     taken = {value.name: offered[value.name] for value in session.get_inputs()}
     return dict(zip(wrt, session.run([f"{name}_grad" for name in wrt], taken), strict=True))
+
+
+def is_fit_for_data(value):
+    """A run refuses data that is empty or not finite, or that has negative indices."""
+    return value.size > 0 and (np.isfinite(value) if value.dtype.kind == "f" else value >= 0).all()
+
+
+def with_offsets(model, feeds, wrt, seed):
+    """The model as one to train, and its only example.
+
+    Each input in `wrt` gets an offset, a weight of zeros, which has that input's gradient. The loss is the
+    first output's dot product with `seed`, plus a term that always has a gradient, since a run in which no
+    weight moves is an error.
+    """
+    trainable = onnx.ModelProto.FromString(model.SerializeToString())
+    graph, example, front = trainable.graph, {}, []
+    for field in ("input", "output", "node"):
+        graph.ClearField(field)
+
+    def store(name, value):
+        graph.initializer.append(numpy_helper.from_array(value, name))
+        return name
+
+    for name, value in {**feeds, "seed": seed, "unit": np.ones((), "f4")}.items():
+        if name in wrt:
+            terms = store(f"{name}.value", value), store(f"{name}.offset", np.zeros_like(value))
+            front.append(helper.make_node("Add", terms, [name]))
+        elif not is_fit_for_data(value):
+            store(name, value)
+        else:
+            example[f"{name}.batch"] = batch = value[None]
+            element = helper.np_dtype_to_tensor_dtype(value.dtype)
+            graph.input.append(helper.make_tensor_value_info(f"{name}.batch", element, batch.shape))
+            shape = store(f"{name}.shape", np.int64(value.shape))
+            front.append(helper.make_node("Reshape", [f"{name}.batch", shape], [name]))
+    back = [
+        helper.make_node("Mul", [model.graph.output[0].name, "seed"], ["loss.products"]),
+        helper.make_node("ReduceSum", ["loss.products"], ["loss.dot"], keepdims=0),
+        helper.make_node("Mul", ["unit", store("loss.weight", np.float32(0.5))], ["loss.term"]),
+        helper.make_node("Add", ["loss.dot", "loss.term"], ["loss"]),
+    ]
+    graph.node.extend([*front, *model.graph.node, *back])
+    graph.output.append(helper.make_tensor_value_info("loss", onnx.TensorProto.FLOAT, []))
+    return trainable, example
+
+
+def trained_gradients(ortrain, folder, model, feeds, wrt, seed):
+    """From ortrain's own kernels: a step of SGD at rate 1 takes each offset to minus its gradient."""
+    trainable, example = with_offsets(model, feeds, wrt, seed)
+    onnx.save(trainable, folder / "offsets.onnx")
+    np.savez(folder / "example.npz", **example)
+    ortrain(
+        *["run", folder / "offsets.onnx", "--data", folder / "example.npz", "-o", folder / "trained.onnx"],
+        *["--loss-output", "loss", "--batch-size", 1, "--steps", 1, "--optimizer", "sgd", "--lr", 1],
+        *["--train", "loss.weight", *(word for name in wrt for word in ("--train", f"{name}.offset"))],
+    )
+    stored = {tensor.name: tensor for tensor in onnx.load(folder / "trained.onnx").graph.initializer}
+    return {name: -numpy_helper.to_array(stored[f"{name}.offset"]) for name in wrt}
+
+
+def gradients(ortrain, folder, model, feeds, wrt, seed):
+    """The gradients by input, given that of the first output: as exported, and as a step computes them."""
+    return [way(ortrain, folder, model, feeds, wrt, seed) for way in (exported_gradients, trained_gradients)]
 
 
 def finite_differences(session, feeds, name, seed):
@@ -145,12 +208,14 @@ def check(case, ortrain, folder):
         return
     session = case.session_for(model)
     seed = np.asarray(np.random.default_rng(0).standard_normal(expected[0].shape), "f4")
-    for name, gradient in gradients(ortrain, folder, model, case.feeds, case.wrt, seed).items():
+    exported, trained = gradients(ortrain, folder, model, case.feeds, case.wrt, seed)
+    for name in case.wrt:
         slopes = finite_differences(session, case.feeds, name, seed)
         bound = 2e-3 * max(np.abs(slopes).max(initial=0), 0.1)
-        np.testing.assert_allclose(
-            gradient.astype("f8"), slopes, rtol=0, atol=bound, err_msg=name, strict=True
-        )
+        for way, found in (("exported", exported), ("trained", trained)):
+            np.testing.assert_allclose(
+                found[name].astype("f8"), slopes, rtol=0, atol=bound, err_msg=f"{name}, {way}", strict=True
+            )
 
 
 def for_each(cases):

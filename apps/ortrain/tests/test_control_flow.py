@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import helper
-from operator_checks import Case, Input, check, evaluate, for_each, gradients, session_for
+from operator_checks import Case, Input, check, evaluate, exported_gradients, for_each, session_for
 
 
 def weights(shape):
@@ -186,7 +186,8 @@ def test_branches(case, ortrain, tmp_path):
 
 def test_the_sequence_length_stays_symbolic(ortrain, tmp_path):
     case = layer("GRU")
-    gradients(ortrain, tmp_path, typed(case.model(), [4]), case.feeds, ["r"], np.ones((3, 1, 2, 2), "f4"))
+    seed = np.ones((3, 1, 2, 2), "f4")
+    exported_gradients(ortrain, tmp_path, typed(case.model(), [4]), case.feeds, ["r"], seed)
     built = onnx.load(tmp_path / "gradient.onnx")
     assert [node.op_type for node in built.graph.node].count("Scan") == 2
     assert built.graph.input[0].type.tensor_type.shape.dim[0].dim_param == "t"

@@ -165,10 +165,10 @@ def test_a_query_that_sees_no_key_has_zero_gradients(ortrain, tmp_path):
     case = Case("y = Attention(q, k, v, mask)", 23, **HEADS, mask=np.tri(3, 4, -1, bool))
     model, [y] = case.run()
     assert not evaluate(ortrain, tmp_path, model, case.feeds)["y"][:, :, 0].any()
-    found = gradients(ortrain, tmp_path, model, case.feeds, ["q", "k", "v"], np.ones_like(y))
-    assert all(np.isfinite(gradient).all() for gradient in found.values())
-    assert not found["q"][:, :, 0].any()
-    assert found["q"][:, :, 2].all()
+    for found in gradients(ortrain, tmp_path, model, case.feeds, ["q", "k", "v"], np.ones_like(y)):
+        assert all(np.isfinite(gradient).all() for gradient in found.values())
+        assert not found["q"][:, :, 0].any()
+        assert found["q"][:, :, 2].all()
 
 
 def test_an_empty_cache_changes_nothing(ortrain, tmp_path):
@@ -193,15 +193,15 @@ def test_gradients_pass_straight_through_until_a_value_saturates(zero, expected,
     model.graph.output[0].type.CopyFrom(model.graph.input[0].type)
     [y] = session_for(model).run(None, case.feeds)
     np.testing.assert_array_equal(evaluate(ortrain, tmp_path, model, case.feeds)["y"], y)
-    found = gradients(ortrain, tmp_path, model, case.feeds, ["x"], np.ones_like(y))
-    np.testing.assert_allclose(found["x"], expected, rtol=1e-6)
+    for found in gradients(ortrain, tmp_path, model, case.feeds, ["x"], np.ones_like(y)):
+        np.testing.assert_allclose(found["x"], expected, rtol=1e-6)
 
 
 def test_gradients_follow_integers_that_are_moved(ortrain, tmp_path):
     nodes = "q = QuantizeLinear(x, scale) t = Transpose(q) y = DequantizeLinear(t, scale)"
     case = Case(nodes, x=Input("n=2, 3", low=0), scale=0.1)
-    found = gradients(ortrain, tmp_path, case.run()[0], case.feeds, ["x"], draw(3, 2))
-    np.testing.assert_allclose(found["x"], draw(3, 2).T, rtol=1e-6)
+    for found in gradients(ortrain, tmp_path, case.run()[0], case.feeds, ["x"], draw(3, 2)):
+        np.testing.assert_allclose(found["x"], draw(3, 2).T, rtol=1e-6)
 
 
 def trained_names(ortrain, folder, model):

@@ -80,6 +80,15 @@ RESIZES = [
       for name in ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
                    "asymmetric")),
     resize('mode="linear"', [1.0, 1.0, 2.0, 0.5, 1.5], x=VOLUME),
+    # With several channels, which go last while the work is done, unless they are last or resized themselves.
+    *(resize(f'mode="{mode}"', [1.0, 1.0, 2.0, 2.0], x=IMAGE) for mode in ("nearest", "linear", "cubic")),
+    # These are transposed convolutions where the sizes are known.
+    resize('mode="linear"', [1.0, 1.0, 2.0, 4.0], x="n=2, 3, 1, 3"),
+    resize(f'mode="linear", {coordinates("pytorch_half_pixel")}', [1.0, 1.0, 6.0], x="n=2, 2, 5"),
+    resize('mode="linear"', [1.0, 1.0, 2.0, 1.0, 2.0], x="n=1, 2, 3, h=2, 2"),
+    resize('mode="linear"', [1.0, 2.0, 1.5, 1.0], x="n=2, h=3, w=4, 2"),
+    resize('mode="nearest"', [2.0, 1.5, 1.0, 0.5], x=IMAGE),
+    resize('mode="linear", antialias=1', [1.0, 1.0, 1.0, 0.2], x="n=2, 2, h=2, w=15"),
     resize('mode="cubic"', sizes=[1, 1, 8, 3]),
     resize('mode="cubic", cubic_coeff_a=-0.5, exclude_outside=1', [1.0, 1.0, 0.8, 2.0]),
     *(resize(f'mode="{mode}", antialias=1', sizes=[1, 1, 2, 3]) for mode in ("linear", "cubic")),
@@ -133,9 +142,19 @@ def test_results_and_gradients(case, ortrain, tmp_path):
     check(case, ortrain, tmp_path)
 
 
-def gradient_of(name, case, ortrain, folder):
+def test_a_resize_spreads_a_nan_only_to_its_neighbours(ortrain, tmp_path):
+    case = resize('mode="linear"', [1.0, 1.0, 2.0, 2.0], x="1, 2, 7, 7")
+    case.feeds["x"][0, 1, 3, 3] = np.nan
     model, results = case.run()
-    return gradients(ortrain, folder, model, case.feeds, [name], np.ones_like(results[0]))[name].ravel()
+    y = evaluate(ortrain, tmp_path, model, case.feeds)["y"]
+    assert np.isnan(y).sum() == 4 * 4
+    np.testing.assert_allclose(y, results[0], rtol=1e-5, atol=1e-6)
+
+
+def check_gradient(name, expected, case, ortrain, folder):
+    model, results = case.run()
+    for found in gradients(ortrain, folder, model, case.feeds, [name], np.ones_like(results[0])):
+        assert found[name].ravel().tolist() == expected
 
 
 @pytest.mark.parametrize(
@@ -148,14 +167,14 @@ def gradient_of(name, case, ortrain, folder):
 )
 def test_ties_and_zeros_have_pytorchs_gradients(operator, values, expected, ortrain, tmp_path):
     case = Case(f"y = {operator}(x)", x=Input("1, 1, 3", values))
-    assert gradient_of("x", case, ortrain, tmp_path).tolist() == expected
+    check_gradient("x", expected, case, ortrain, tmp_path)
 
 
 def test_offsets_that_start_at_zero_can_learn(ortrain, tmp_path):
     image = np.float32([[[[1, 4], [11, 20]]]])
     offsets = Input("1, 2, 1, 1", [0.0, 0.0])
     case = Case("y = DeformConv<strides=[2, 2]>(x, w, o)", 22, x=image, w=[[[[1.0]]]], o=offsets)
-    assert gradient_of("o", case, ortrain, tmp_path).tolist() == [10, 3]
+    check_gradient("o", [10, 3], case, ortrain, tmp_path)
 
 
 @pytest.mark.parametrize("length", [1000, 1031])

@@ -92,6 +92,23 @@ def test_the_package_finds_its_plugins(packaged, ortrain):
     assert output_of(packaged / "bin/ortrain", "--version", env={}) == ortrain("--version").stdout
 
 
+@pytest.mark.parametrize("variables", [{}, {"ORTRAIN": "bin/ortrain"}])
+def test_the_packages_gpu_check_stops_at_a_failure_to_load_and_keeps_a_log(
+    variables, packaged, binary, tmp_path
+):
+    emulation = binary.parents[1] / "emulation"
+    if not (emulation / "libortrain_emulation.so").exists():
+        pytest.skip("this ortrain was built without CUDA")
+    no_driver = {"PATH": os.defpath, "LD_LIBRARY_PATH": str(emulation), "EMULATED_GPU_DRIVER": "0"}
+    command = ["share/ortrain/scripts/gpu-check", tmp_path / "log"]
+    done = subprocess.run(command, cwd=packaged, env=no_driver | variables, capture_output=True, text=True)
+    assert done.returncode == 3
+    assert "no NVIDIA driver" in done.stdout
+    assert f"loaded {emulation}/libcudart.so.13" in done.stdout
+    assert re.findall(r"^(?:passed|FAILED|not made) .*", done.stdout, re.M) == ["FAILED    loading"]
+    assert (tmp_path / "log").read_text() == done.stdout
+
+
 def test_the_recipe_has_the_version_of_the_binary(ortrain):
     assert (
         f"version: {ortrain('--version').stdout.split()[1]}\n" in (ROOT / "packaging/recipe.yaml").read_text()

@@ -369,7 +369,7 @@ def test_bytes_hold_a_whole_model_or_are_refused(tmp_path):
         with pytest.raises(Refusal, match=f"2: .*in memory.*{message}"):
             Model(part)
     onnx.save(onnx.load_from_string(data), tmp_path / "split.onnx", save_as_external_data=True)
-    with pytest.raises(Refusal, match=r"2: .*'w'.*side file"):
+    with pytest.raises(Refusal, match=r"2: .*'w'.*external data"):
         Model((tmp_path / "split.onnx").read_bytes())
 
 

@@ -52,6 +52,14 @@ def scan(result, start, body):
         (float[n, 3] s{result}, float e{result}) => (float[n, 3] next{result}) {{ {body} }}>"""
 
 
+def short_loops():
+    """They are short enough to be spelled out, and 31^4 steps in all."""
+    body = "nextnextnextnexth = Identity(snextnextnexth)"
+    for depth in range(3, -1, -1):
+        body = loop("next" * depth + "h", "s" + "next" * (depth - 1) + "h" if depth else "z", body)
+    return network(body, trips=31)
+
+
 def sparse():
     model = network("t = ReduceSum<keepdims = 0>(s)  h = Add(z, t)")
     values, indices = helper.make_tensor("s", 1, [1], [1]), helper.make_tensor("", 7, [1], [0])
@@ -92,8 +100,9 @@ MODELS = [
     (
         "plan",
         lambda: network(loop("h", "z", loop("nexth", "sh", "nextnexth = Identity(snexth)")), trips=60_000),
-        "over 131072 steps",
+        "operations",
     ),
+    ("plan", short_loops, "over 131072 steps"),
     (
         "plan",
         lambda: network(

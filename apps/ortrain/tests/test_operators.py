@@ -128,6 +128,7 @@ MOVEMENT = [
     Case("y = SpaceToDepth<blocksize=2>(x)", x="n=1, 2, h=4, w=2"),
     Case("y = Pad<pads=[1, 0, 0, 2], value=0.5>(x)", 7, x=MATRIX),
     *each("constant reflect edge wrap", 'y = Pad<mode="OP">(x, pads)', x=MATRIX, pads=[2, 0, 1, 3]),
+    Case('y = Pad<mode="reflect">(x, pads)', x="n=2, 2, h=3, w=4", pads=[0, 0, 1, 2, 0, 0, 0, 1]),
     *each("constant edge", 'y = Pad<mode="OP">(x, pads, fill, axes)',
           x=CUBE, pads=[-1, 2], fill=Input("", 0.5), axes=[-1]),
     Case("y = CenterCropPad<axes=[2, 0]>(x, shape)", x=CUBE, shape=[1, 5]),
@@ -235,8 +236,8 @@ KINKS = [
 @pytest.mark.parametrize(("case", "expected"), KINKS, ids=[str(case) for case, _ in KINKS])
 def test_gradients_at_kinks_and_extremes(case, expected, ortrain, tmp_path):
     model, results = case.run()
-    found = gradients(ortrain, tmp_path, model, case.feeds, ["x"], np.ones_like(results[0]))
-    np.testing.assert_allclose(found["x"], expected, atol=1e-6)
+    for found in gradients(ortrain, tmp_path, model, case.feeds, ["x"], np.ones_like(results[0])):
+        np.testing.assert_allclose(found["x"], expected, atol=1e-6)
 
 
 def results_of(case, ortrain, folder):

@@ -3,14 +3,16 @@
 import itertools
 import json
 import os
-import shutil
 import signal
 import subprocess
+import time
 from pathlib import Path
 
+import bf16_sums
 import numpy as np
 import pytest
 import safetensors.numpy
+from launchers import PIPES, is_mpich, on_request, on_this_machine
 from PIL import Image
 from small_models import (
     assert_close,
@@ -26,21 +28,17 @@ from small_models import (
 )
 
 JOB = ["run", "model.onnx", "--data", "data.npz", "--batch-size", "16"]
-LOCAL = ["-launcher", "fork", "-hosts", "localhost"]
 
 
 @pytest.fixture
 def launch(binary, tmp_path):
     """Starts ranks in the test's folder, one for each list of arguments."""
-    if not shutil.which("mpiexec") or not (binary.parents[1] / "lib/ortrain/libortrain_mpi.so").exists():
-        pytest.skip("this ortrain was built without MPI")
     started = []
 
     def start(*ranks, options=()):
         words = itertools.chain(*([":", "-n", 1, binary, *arguments] for arguments in ranks))
-        command = ["mpiexec", *LOCAL, *options, *map(str, list(words)[1:])]
-        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        started.append(subprocess.Popen(command, cwd=tmp_path, text=True, **pipes))
+        command = [*on_this_machine(), *options, *map(str, list(words)[1:])]
+        started.append(subprocess.Popen(command, cwd=tmp_path, **PIPES))
         return started[-1]
 
     yield start
@@ -91,9 +89,74 @@ def test_ranks_give_the_result_of_one_process(ranks, flags, launch, ortrain, tmp
 
 
 def test_ranks_join_where_the_launcher_does_not_say_how_many_they_are(launch, tmp_path):
+    if not is_mpich():
+        pytest.skip("only MPICH's launcher has -pmi-port")
     save_network(tmp_path)
     out, _ = finish(launch(*[[*JOB, "--json"]] * 2, options=["-pmi-port"]))
     assert json.loads(out)["ranks"] == 2
+
+
+def run_with(variables, binary, folder):
+    return subprocess.run([binary, *JOB], cwd=folder, env=os.environ | variables, timeout=120, **PIPES)
+
+
+@pytest.mark.parametrize(
+    ("variables", "cause"),
+    [
+        ({"WORLD_SIZE": "2", "RANK": "0"}, "WORLD_SIZE shows a launcher whose processes ortrain cannot join"),
+        ({"SLURM_STEP_NUM_TASKS": "2"}, "SLURM_STEP_NUM_TASKS shows a launcher"),
+        ({"PALS_RANKID": "0"}, "PALS_RANKID shows a launcher"),
+        ({"PMI_SIZE": "2", "ORTRAIN_MPI_LIBRARY": "absent.so"}, "cannot load MPI: absent.so"),
+        ({"PMI_SIZE": "2", "ORTRAIN_MPI_LIBRARY": "libm.so.6"}, "the ABI of neither MPICH nor Open MPI"),
+    ],
+)
+def test_a_launcher_that_cannot_be_joined_gets_a_message(variables, cause, binary, tmp_path):
+    save_network(tmp_path)
+    done = run_with(variables, binary, tmp_path)
+    assert (done.returncode, cause in done.stderr) == (3, True), done.stderr
+    assert not (tmp_path / "model.trained.onnx").exists()
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize(
+    "variables",
+    [{"PMIX_RANK": "0", "PMIX_NAMESPACE": "job"}, {"PMI_SIZE": "2"}, {"PMI_SIZE": "2", "PMI_FD": "99"}],
+)
+def test_a_launcher_that_mpi_cannot_reach_gets_a_message(variables, binary, tmp_path):
+    """Depending on the machine, the library is missing, gives up, or finds itself alone."""
+    save_network(tmp_path)
+    done = run_with(variables, binary, tmp_path)
+    assert done.returncode != 0
+    assert "start the ranks with the mpiexec of MPICH or Open MPI" in done.stderr
+    assert not (tmp_path / "model.trained.onnx").exists()
+
+
+def test_a_launch_of_one_process_loads_no_mpi(binary, tmp_path):
+    save_network(tmp_path)
+    variables = {"PMIX_RANK": "0", "SLURM_STEP_NUM_TASKS": "1", "ORTRAIN_MPI_LIBRARY": "absent.so"}
+    assert "wrote" in run_with(variables, binary, tmp_path).stdout
+
+
+@pytest.mark.parametrize(("flags", "status"), [(["-o", "out.onnx"], 2), ([], 0)])
+def test_copies_that_no_launcher_announced_notice_each_other(flags, status, binary, ortrain, tmp_path):
+    save_network(tmp_path)
+    command = [binary, *JOB, *flags, "--steps", str(10**9), "--threads", "1", "--metrics", "m.jsonl"]
+    with subprocess.Popen(command, cwd=tmp_path, **PIPES) as first:
+        try:
+            wait_for_steps(tmp_path / "m.jsonl", 1, first)
+            assert "another run is going to write" in ortrain(*JOB, *flags, status=status).stderr
+            assert "another run" not in ortrain(*JOB, "-o", "other.onnx").stderr
+        finally:
+            first.kill()
+    assert "another run" not in ortrain(*JOB, *flags).stderr
+
+
+@pytest.mark.parametrize("flags", [[], ["--shard-optimizer"]])
+def test_gradients_travel_as_bf16(flags, launch, tmp_path):
+    """Three ranks, among which neither the examples nor the weights divide evenly."""
+    bf16_sums.save_problem(tmp_path)
+    finish(launch(*[[*bf16_sums.ONE_STEP, *flags]] * 3))
+    bf16_sums.check_step(tmp_path, 3)
 
 
 def test_an_overflow_on_one_rank_skips_the_step_on_all(launch, ortrain, tmp_path):
@@ -194,6 +257,48 @@ def test_a_rank_that_is_killed_ends_the_job_and_leaves_a_whole_checkpoint(number
     assert json.loads(ortrain(*job, "--steps", steps, "--json").stdout)["resumed_steps"] >= 4
 
 
+@pytest.mark.unsanitized
+def test_the_others_name_a_rank_that_stops_answering(launch, tmp_path):
+    save_network(tmp_path)
+    metrics = tmp_path / "m.jsonl"
+    process = launch(*[[*JOB, "--steps", 10**9, "--metrics", metrics, "--rank-timeout", 2]] * 3)
+    wait_for_steps(metrics, 5, process)
+    variables = {pid: Path(f"/proc/{pid}/environ").read_bytes().split(b"\0") for pid in ranks_of(metrics)}
+    (stopped,) = (pid for pid in variables if {b"PMI_RANK=1", b"PMIX_RANK=1"} & set(variables[pid]))
+    os.kill(stopped, signal.SIGSTOP)
+    errors = finish(process, 1)[1]
+    for rank in (0, 2):
+        assert f"error: rank {rank}: no answer from rank 1 for 2 s" in errors
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("seconds", [3, pytest.param(12, marks=on_request)])
+def test_a_slow_rank_is_waited_for(seconds, launch, tmp_path):
+    """The first rank is held up until its --metrics are read. 12 s would be enough to count as stuck."""
+    save_network(tmp_path)
+    os.mkfifo(tmp_path / "m.jsonl")
+    process = launch(*[[*JOB, "--metrics", "m.jsonl", "--rank-timeout", 2]] * 2)
+    time.sleep(seconds + 0.5)
+    assert process.poll() is None, process.communicate()
+    assert len(events_in(tmp_path / "m.jsonl")) == 4
+    finish(process)
+
+
+@on_request
+def test_a_job_may_be_suspended_for_longer_than_the_timeout(launch, tmp_path):
+    save_network(tmp_path)
+    metrics = tmp_path / "m.jsonl"
+    process = launch(*[[*JOB, "--steps", 10**9, "--metrics", metrics, "--rank-timeout", 2]] * 2)
+    wait_for_steps(metrics, 5, process)
+    for number in (signal.SIGSTOP, signal.SIGCONT, signal.SIGTERM):
+        for pid in ranks_of(metrics):
+            os.kill(pid, number)
+        time.sleep(3)
+    errors = process.communicate(timeout=30)[1]
+    assert "interrupted, and saved step" in errors
+    assert "no answer" not in errors
+
+
 def save_tower(path, layers=6):
     nodes = " ".join(f"z{i} = MatMul(x{i}, w{i})  x{i + 1} = Tanh(z{i})" for i in range(layers))
     weights = {f"w{i}": normal(128, 128, seed=i) for i in range(layers)}
@@ -212,6 +317,15 @@ def test_buckets_are_made_in_place_and_overlap_the_backward_pass(ortrain, tmp_pa
     for bucket in plan["buckets"]:
         live = [plan["buffers"][group[0]] for group in plan["groups"]]
         assert any(block["start"] <= bucket["start"] and bucket["end"] <= block["end"] for block in live)
+
+
+@pytest.mark.parametrize(("flags", "share"), [([], 1 / 2), (["--shard-optimizer"], 3 / 4)])
+def test_bf16_halves_what_gradients_send(flags, share, ortrain, tmp_path):
+    """Sharded weights still come back as float32."""
+    save_tower(tmp_path / "model.onnx")
+    job = ["plan", "model.onnx", "--lr", 0.1, "--ranks", 4, "--reduce-dtype", "bf16", *flags]
+    plan = json.loads(ortrain(*job, "--json").stdout)
+    assert plan["sent_bytes"] == share * 2 * 6 * (64 << 10) * 3 // 4
 
 
 def test_sharding_divides_the_optimizer_state(ortrain, tmp_path):

@@ -4,7 +4,8 @@
 //
 // A warp owns 16 rows, of queries or of keys, and keeps their results in registers while the other side
 // passes through shared memory a span at a time. The gradient takes two kernels, one for each side, so that
-// every sum has one owner and needs no atomics.
+// every sum has one owner and needs no atomics. A span whose scores the mask hides from a whole block is
+// passed over.
 
 #include <scalar.cuh>
 
@@ -18,8 +19,8 @@ struct Matrix {
     DEVICE T& at(i64 row, i64 column) const { return data[row * row_stride + column * column_stride]; }
 };
 
-/// `Stored` is a half only if all the factors are that half. Heads are padded to `columns`, of which a block
-/// makes `chunk`. Those too wide for shared memory are not `staged` there.
+/// `Stored` is fp16 or bf16 only if q, k and v all have that type. Heads are padded to `columns`, of which a
+/// block makes `chunk`. Those too wide for shared memory are not `staged` there.
 template <class Stored_, int columns_, int chunk_, int warps_, int span_, bool staged_>
 struct Tiling {
     using Stored = Stored_;
@@ -27,7 +28,7 @@ struct Tiling {
     static constexpr int columns = columns_, chunk = chunk_, rows = 16 * warps_, span = span_;
     static constexpr int threads = 32 * warps_;
     static constexpr bool staged = staged_;
-    static constexpr bool uses_tensor_cores = is_half<Stored> && has_tensor_cores;
+    static constexpr bool uses_tensor_cores = is_fp16_or_bf16<Stored> && has_tensor_cores;
 };
 
 /// Some rows of a matrix, with zeros beyond its edges. `slot` tells a kernel's tiles apart.
@@ -52,7 +53,7 @@ public:
             return fetch<n>(row, column);
     }
 
-    /// Two halves, side by side or one below the other.
+    /// Two 16-bit floats, side by side or one below the other.
     DEVICE u32 across(int row, int column) const {
         const auto pair = get<2>(row, column);
         return pair.at[0].bits | u32(pair.at[1].bits) << 16;
@@ -110,9 +111,9 @@ DEVICE void for_each_element(const Visit& visit) {
 }
 
 template <class Combine, class Real>
-DEVICE Real join_row(Real value) {
-    value = Combine::join(value, exchange(value, 1));
-    return Combine::join(value, exchange(value, 2));
+DEVICE Real join_quad(Real value) {
+    value = Combine::join(value, shuffle_xor(value, 1));
+    return Combine::join(value, shuffle_xor(value, 2));
 }
 
 /// own x other^T
@@ -148,7 +149,7 @@ DEVICE Fragment<typename T::Real, T::span> dots(const Own& own, const Other& oth
     return sums;
 }
 
-/// Two floats as two halves, and what rounding them left over as two more.
+/// Two floats as two 16-bit floats, and what rounding them left over as two more.
 template <class Stored>
 DEVICE void split(float first, float second, u32& high, u32& low) {
     const Stored a = cast<Stored>(first);
@@ -214,16 +215,53 @@ DEVICE void write_rows(const Fragment<Real, chunk>& sums, const Matrix<Result>& 
 
 DEVICE float exponential(float x) { return expf(x); }
 DEVICE double exponential(double x) { return exp(x); }
+DEVICE float logarithm(float x) { return logf(x); }
+DEVICE double logarithm(double x) { return log(x); }
 
 /// What turns the dot of a query and a key into their score.
 template <class Real, class Bias>
 struct Scoring {
-    Matrix<const Bias> bias;
+    Matrix<const Bias> bias;  ///< zeros, where it has no data
     Real scale;
     bool zero_if_all_masked;
+    bool is_causal;
 
-    DEVICE Real operator()(Real dot, i64 query, i64 key) const {
-        return bias.holds(query, key) ? dot * scale + cast<Real>(bias.at(query, key)) : lowest<Real>();
+    DEVICE Real offset(i64 query, i64 key) const {
+        if (!bias.holds(query, key) || (is_causal && key > query)) return lowest<Real>();
+        return bias.data ? cast<Real>(bias.at(query, key)) : 0;
+    }
+
+    DEVICE Real operator()(Real dot, i64 query, i64 key) const { return dot * scale + offset(query, key); }
+
+    /// Whether the key weighs nothing beside one whose score is `peak`.
+    DEVICE bool hides(i64 query, i64 key, Real peak) const {
+        const Real own = offset(query, key);
+        return own == lowest<Real>() || own < peak - 20000;
+    }
+};
+
+/// Whether `hides(side, column)` holds for every score of the block with a span. The whole block calls it,
+/// and so has left the last span's tiles behind.
+template <int span, class Hides>
+DEVICE bool is_span_hidden(const Hides& hides) {
+    bool all = true;
+    for_each_element<span>([&](int, int, int side, int column) { all = all && hides(side, column); });
+    return __syncthreads_and(all);
+}
+
+/// What dropout multiplies the probabilities of one head by. Its numbers are those of SplitMix64.
+struct Dropout {
+    float share = 0;
+    u64 seed = 0;
+    i64 first = 0;  ///< the place of the head's first score among all
+    i64 keys = 0;
+
+    DEVICE float operator()(i64 query, i64 key) const {
+        if (share == 0) return 1;
+        u64 bits = seed + u64(first + query * keys + key + 1) * 0x9e3779b97f4a7c15;
+        bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
+        bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
+        return float(bits >> 40) * 0x1p-24F >= share ? 1 / (1 - share) : 0;
     }
 };
 
@@ -244,6 +282,13 @@ struct RunningSoftmax {
 
     DEVICE Real shift(int side) const { return peak[side] == lowest<Real>() ? 0 : peak[side]; }
 
+    template <int span, class Score>
+    DEVICE bool can_skip(const Score& score, i64 first_query, i64 first_key) const {
+        return is_span_hidden<span>([&](int side, int column) {
+            return score.hides(first_query + own_row(side), first_key + column, peak[side]);
+        });
+    }
+
     /// Turns dots into weights that are yet to be divided by the total.
     template <int span, class Score>
     DEVICE void take(Fragment<Real, span>& dots, const Score& score, i64 first_query, i64 first_key) {
@@ -254,7 +299,7 @@ struct RunningSoftmax {
         });
 #pragma unroll
         for (int side = 0; side < 2; ++side) {
-            peak[side] = join_row<Max>(peak[side]);
+            peak[side] = join_quad<Max>(peak[side]);
             fade[side] = exponential(before[side] - shift(side));
             total[side] *= fade[side];
         }
@@ -264,7 +309,7 @@ struct RunningSoftmax {
     }
 
     DEVICE Real inverse_total(int side, bool zero_if_all_masked) const {
-        const Real whole = join_row<Sum>(total[side]);
+        const Real whole = join_quad<Sum>(total[side]);
         return whole == 0 && zero_if_all_masked ? 0 : 1 / whole;
     }
 };
@@ -273,46 +318,60 @@ struct RunningSoftmax {
 
 template <class T, class Q, class K, class V, class Score, class Y>
 DEVICE void attend(i64 first, Matrix<const Q> q, Matrix<const K> k, Matrix<const V> v, Score score,
-                   Matrix<Y> y) {
+                   Dropout dropout, Matrix<Y> y, Matrix<float> log_sum_exp = {}) {
     using Real = typename T::Real;
     const Tile<T, T::rows, 0, Q> queries(q, first);
     RunningSoftmax<Real> softmax;
     Fragment<Real, T::chunk> sums;
 #pragma unroll 1
     for (i64 key = 0; key < k.rows; key += T::span) {
+        if (softmax.template can_skip<T::span>(score, first, key)) continue;
         const Tile<T, T::span, 1, K> keys(k, key);
         const Tile<T, T::span, 2, V> values(v, key);
         __syncthreads();
         auto weights = dots<T>(queries, keys);
         softmax.take(weights, score, first, key);
         for_each_element<T::chunk>([&](int j, int i, int side, int) { sums.at[j][i] *= softmax.fade[side]; });
+        for_each_element<T::span>([&](int j, int i, int side, int column) {
+            weights.at[j][i] *= dropout(first + own_row(side), key + column);
+        });
         blend<T>(sums, weights, values);
-        __syncthreads();
     }
     const Real inverse[2] = {softmax.inverse_total(0, score.zero_if_all_masked),
                              softmax.inverse_total(1, score.zero_if_all_masked)};
     for_each_element<T::chunk>([&](int j, int i, int side, int) { sums.at[j][i] *= inverse[side]; });
     write_rows(sums, y, first);
+#pragma unroll
+    for (int side = 0; side < 2; ++side) {
+        const i64 query = first + own_row(side);
+        if (log_sum_exp.holds(query, lane_column()) && blockIdx.y == 0)
+            log_sum_exp.at(query, 0) = float(softmax.shift(side) - logarithm(inverse[side]));
+    }
 }
 
 /// Passes over the keys twice: for the statistics, which it leaves to attend_to_keys(), and for dq.
 template <class T, class Q, class K, class V, class Score, class Dy, class Real, class Dq>
 DEVICE void attend_to_queries(i64 first, Matrix<const Q> q, Matrix<const K> k, Matrix<const V> v, Score score,
-                              Matrix<const Dy> dy, RowStatistics<Real>* statistics, Matrix<Dq> dq) {
+                              Dropout dropout, Matrix<const Dy> dy, RowStatistics<Real>* statistics,
+                              Matrix<Dq> dq) {
     const Tile<T, T::rows, 0, Q> queries(q, first);
     const Tile<T, T::rows, 1, Dy> gradients(dy, first);
+    RunningSoftmax<Real> softmax;
     const auto for_each_span = [&](const auto& visit) {
 #pragma unroll 1
         for (i64 key = 0; key < k.rows; key += T::span) {
+            if (softmax.template can_skip<T::span>(score, first, key)) continue;
             const Tile<T, T::span, 2, K> keys(k, key);
             const Tile<T, T::span, 3, V> values(v, key);
             __syncthreads();
-            visit(key, keys, dots<T>(queries, keys), dots<T>(gradients, values));
-            __syncthreads();
+            auto slopes = dots<T>(gradients, values);
+            for_each_element<T::span>([&](int j, int i, int side, int column) {
+                slopes.at[j][i] *= dropout(first + own_row(side), key + column);
+            });
+            visit(key, keys, dots<T>(queries, keys), slopes);
         }
     };
 
-    RunningSoftmax<Real> softmax;
     Real weighted[2] = {};
     for_each_span([&](i64 key, const auto&, auto weights, const auto& slopes) {
         softmax.take(weights, score, first, key);
@@ -325,16 +384,15 @@ DEVICE void attend_to_queries(i64 first, Matrix<const Q> q, Matrix<const K> k, M
 #pragma unroll
     for (int side = 0; side < 2; ++side) {
         const Real inverse = softmax.inverse_total(side, score.zero_if_all_masked);
-        rows[side] = {softmax.shift(side), inverse, join_row<Sum>(weighted[side]) * inverse};
+        rows[side] = {softmax.shift(side), inverse, join_quad<Sum>(weighted[side]) * inverse};
         const i64 query = first + own_row(side);
         if (query < q.rows && lane_column() == 0 && blockIdx.y == 0) statistics[query] = rows[side];
     }
 
     Fragment<Real, T::chunk> sums;
-    for_each_span([&](i64 key, const auto& keys, const auto& products, auto slopes) {
+    for_each_span([&](i64 key, const auto& keys, const auto& dots, auto slopes) {
         for_each_element<T::span>([&](int j, int i, int side, int column) {
-            const Real weight =
-                rows[side].weight(score(products.at[j][i], first + own_row(side), key + column));
+            const Real weight = rows[side].weight(score(dots.at[j][i], first + own_row(side), key + column));
             slopes.at[j][i] = score.scale * weight * (slopes.at[j][i] - rows[side].mean_slope);
         });
         blend<T>(sums, slopes, keys);
@@ -344,14 +402,22 @@ DEVICE void attend_to_queries(i64 first, Matrix<const Q> q, Matrix<const K> k, M
 
 template <class T, class Q, class K, class V, class Score, class Dy, class Real, class Dk, class Dv>
 DEVICE void attend_to_keys(i64 first, Matrix<const Q> q, Matrix<const K> k, Matrix<const V> v, Score score,
-                           Matrix<const Dy> dy, const RowStatistics<Real>* statistics, Matrix<Dk> dk,
-                           Matrix<Dv> dv) {
+                           Dropout dropout, Matrix<const Dy> dy, const RowStatistics<Real>* statistics,
+                           Matrix<Dk> dk, Matrix<Dv> dv) {
     const Tile<T, T::rows, 0, K> keys(k, first);
     const Tile<T, T::rows, 1, V> values(v, first);
     Fragment<Real, T::chunk> key_sums;
     Fragment<Real, T::chunk> value_sums;
 #pragma unroll 1
     for (i64 query = 0; query < q.rows; query += T::span) {
+        // A row whose total is NaN has to pass that on.
+        const auto hides = [&](int side, int column) {
+            if (query + column >= q.rows) return true;
+            const RowStatistics<Real> row = statistics[query + column];
+            return row.inverse_total < highest<Real>() &&
+                   score.hides(query + column, first + own_row(side), row.shift);
+        };
+        if (is_span_hidden<T::span>(hides)) continue;
         const Tile<T, T::span, 2, Q> queries(q, query);
         const Tile<T, T::span, 3, Dy> gradients(dy, query);
         __syncthreads();
@@ -360,11 +426,12 @@ DEVICE void attend_to_keys(i64 first, Matrix<const Q> q, Matrix<const K> k, Matr
         for_each_element<T::span>([&](int j, int i, int side, int column) {
             const auto row = query + column < q.rows ? statistics[query + column] : RowStatistics<Real>{};
             weights.at[j][i] = row.weight(score(weights.at[j][i], query + column, first + own_row(side)));
-            slopes.at[j][i] = score.scale * weights.at[j][i] * (slopes.at[j][i] - row.mean_slope);
+            const float factor = dropout(query + column, first + own_row(side));
+            slopes.at[j][i] = score.scale * weights.at[j][i] * (factor * slopes.at[j][i] - row.mean_slope);
+            weights.at[j][i] *= factor;
         });
         blend<T>(value_sums, weights, gradients);
         blend<T>(key_sums, slopes, queries);
-        __syncthreads();
     }
     write_rows(key_sums, dk, first);
     write_rows(value_sums, dv, first);

@@ -34,6 +34,38 @@ extern "C" __global__ void __launch_bounds__(256)
     }
 }
 
+// ---- Widening a batch that came as bytes ----
+
+constexpr int bytes_per_thread = 8;
+
+/// A block's threads take neighbouring elements in each turn, and have all their loads in flight at once.
+template <class Bits>
+DEVICE void look_up(const u8* bytes, i64 count, const void* table, u32 channels, u32 run, void* values) {
+    const i64 first = i64(blockIdx.x) * blockDim.x * bytes_per_thread + threadIdx.x;
+    const u32 place = first % (i64(channels) * run);
+    Bits found[bytes_per_thread] = {};
+#pragma unroll
+    for (u32 k = 0; k < bytes_per_thread; ++k) {
+        const i64 at = first + k * blockDim.x;
+        const u32 channel = (place + k * blockDim.x) / run % channels;
+        if (at < count) found[k] = static_cast<const Bits*>(table)[256 * channel + bytes[at]];
+    }
+#pragma unroll
+    for (u32 k = 0; k < bytes_per_thread; ++k) {
+        const i64 at = first + k * blockDim.x;
+        if (at < count) static_cast<Bits*>(values)[at] = found[k];
+    }
+}
+
+/// StagingBuffer::copy_through, for entries of `width` bytes. An image has fewer than 2^31 samples.
+extern "C" __global__ void __launch_bounds__(256)
+    look_up_bytes(const u8* bytes, i64 count, const void* table, i64 width, i64 channels, i64 run,
+                  void* values) {
+    if (width == 2) look_up<u16>(bytes, count, table, channels, run, values);
+    if (width == 4) look_up<u32>(bytes, count, table, channels, run, values);
+    if (width == 8) look_up<u64>(bytes, count, table, channels, run, values);
+}
+
 // ---- A bitonic sort of a Scatter's keys, whose count is a power of two ----
 //
 // Runs of `run` keys rise and fall in turn, and two of them merge by comparing keys at ever smaller

@@ -13,24 +13,24 @@ DEVICE float widen(Half x) {
 }
 
 DEVICE Half to_half(float x) {
-    Half half;
-    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(half.bits) : "f"(x));
-    return half;
+    Half rounded;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(rounded.bits) : "f"(x));
+    return rounded;
 }
 
 DEVICE BFloat to_bfloat(float x) {
 #if __CUDA_ARCH__ >= 800
-    BFloat half;
-    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(half.bits) : "f"(x));
-    return half;
+    BFloat rounded;
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(rounded.bits) : "f"(x));
+    return rounded;
 #else
     const u32 bits = __float_as_uint(x);
     return {u16(x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16)};
 #endif
 }
 
-/// c [16, 8] += a [16, 16] x b [16, 8], by a whole warp. Each word holds two halves that follow each other
-/// along k. With g = lane / 4 and t = lane % 4 * 2, a lane holds
+/// c [16, 8] += a [16, 16] x b [16, 8], by a whole warp. Each word holds two 16-bit floats that follow each
+/// other along k. With g = lane / 4 and t = lane % 4 * 2, a lane holds
 ///
 ///     a at (g, t), (g + 8, t), (g, t + 8), (g + 8, t + 8)
 ///     b at (t, g), (t + 8, g)

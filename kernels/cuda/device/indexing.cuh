@@ -45,9 +45,28 @@ DEVICE i64 search(const u64* keys, i64 first, i64 last, u64 bound) {
     return first;
 }
 
+/// The sorted updates come in runs of this many. One that is all for one place is combined on its own, so
+/// that a place with thousands, such as the padding's row of an embedding, is not left to one thread.
+constexpr i64 run_length = 64;
+
+/// `runs` is [outer, n / run_length, inner].
+template <class Combine, int width, class T>
+DEVICE void combine_runs(Lines<const T> updates, const u64* keys, u64 key_count, Lines<Wide<T>> runs) {
+    const auto [o, run, i] = Item(thread_in_grid(), runs.n, runs.inner, width);
+    if (o >= runs.outer) return;
+    const u64* own = keys + run * run_length;
+    if (own[run_length - 1] == no_key || own[0] / key_count != own[run_length - 1] / key_count) return;
+    auto totals = cast_each<Wide<T>>(load<width>(updates.at(o, own[0] % key_count, i)));
+#pragma unroll 9
+    for (int j = 1; j < run_length; ++j)
+        join_each<Combine>(totals, load<width>(updates.at(o, own[j] % key_count, i)));
+    store(runs.at(o, run, i), totals);
+}
+
 /// The thread of a place's first update takes in all of them, in their order, so nothing depends on timing.
 template <class Combine, int width, class T>
-DEVICE void scatter_lines(Lines<const T> updates, const u64* keys, u64 key_count, Lines<T> y) {
+DEVICE void scatter_lines(Lines<const T> updates, const u64* keys, u64 key_count, Lines<const Wide<T>> runs,
+                          Lines<T> y) {
     const auto [o, first, i] = Item(thread_in_grid(), updates.n, y.inner, width);
     if (o >= y.outer || keys[first] == no_key) return;
     const u64 place = keys[first] / key_count;
@@ -57,9 +76,20 @@ DEVICE void scatter_lines(Lines<const T> updates, const u64* keys, u64 key_count
     const bool alone = first + 1 == updates.n || keys[first + 1] >= bound;
     const i64 last = alone ? first + 1 : search(keys, first, updates.n, bound);
     auto totals = cast_each<Wide<T>>(load<width>(y.at(o, place, i)));
+    const auto take = [&](i64 from, i64 to) {
 #pragma unroll 8
-    for (i64 j = first; j < last; ++j)
-        join_each<Combine>(totals, load<width>(updates.at(o, keys[j] % key_count, i)));
+        for (i64 j = from; j < to; ++j)
+            join_each<Combine>(totals, load<width>(updates.at(o, keys[j] % key_count, i)));
+    };
+    const i64 first_run = (first + run_length - 1) / run_length;
+    const i64 last_run = smaller(last / run_length, runs.n);
+    if (first_run < last_run) {
+        take(first, first_run * run_length);
+#pragma unroll 8
+        for (i64 run = first_run; run < last_run; ++run)
+            join_each<Combine>(totals, load<width>(runs.at(o, run, i)));
+    }
+    take(first_run < last_run ? last_run * run_length : first, last);
     store(y.at(o, place, i), cast_each<T>(totals));
 }
 
@@ -102,7 +132,7 @@ DEVICE void rank_lines(Lines<const T> x, Lines<i64> places) {
             if ((rank == 0 || taken.precedes(next)) && next.precedes(best)) best = next;
         }
         for (int bits = 1; bits < 32; bits *= 2) {
-            const Entry other{exchange(best.value, bits), exchange(best.place, bits)};
+            const Entry other{shuffle_xor(best.value, bits), shuffle_xor(best.place, bits)};
             if (other.precedes(best)) best = other;
         }
         taken = best;

@@ -24,7 +24,7 @@ template <class To, class From>
 DEVICE To cast(From x) {
     if constexpr (is_same<To, From>)
         return x;
-    else if constexpr (is_half<From>)
+    else if constexpr (is_fp16_or_bf16<From>)
         return cast<To>(widen(x));
     else if constexpr (is_same<To, Half>)
         return to_half(float(x));
@@ -214,7 +214,7 @@ DEVICE void join_each(Pack<T, n>& totals, const Pack<From, n>& next) {
 
 /// The value of the lane whose number differs in those bits. The whole warp calls it.
 template <class T>
-DEVICE T exchange(T value, int bits) {
+DEVICE T shuffle_xor(T value, int bits) {
     if constexpr (sizeof(T) < 4)
         return T(__shfl_xor_sync(whole_warp, int(value), bits));
     else

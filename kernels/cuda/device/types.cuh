@@ -27,7 +27,7 @@ template <class A>
 constexpr bool is_same<A, A> = true;
 
 template <class T>
-constexpr bool is_half = is_same<T, Half> || is_same<T, BFloat>;
+constexpr bool is_fp16_or_bf16 = is_same<T, Half> || is_same<T, BFloat>;
 template <class T>
 constexpr bool is_real = is_same<T, float> || is_same<T, double>;
 
@@ -42,7 +42,7 @@ struct Choice<false, A, B> {
 
 /// What elements of a type are computed in.
 template <class T>
-using Wide = typename Choice<is_half<T>, float, T>::Type;
+using Wide = typename Choice<is_fp16_or_bf16<T>, float, T>::Type;
 
 /// Neighbouring elements, which move in accesses of up to 16 bytes.
 template <class T, int n>

@@ -40,6 +40,16 @@ inline u64 atomicCAS(u64* address, u64 expected, u64 desired) {
     return __sync_val_compare_and_swap(address, expected, desired);
 }
 
+inline int __syncthreads_and(int holds) {
+    static bool all;
+    __syncthreads();
+    all = true;
+    __syncthreads();
+    all = all && holds;
+    __syncthreads();
+    return all;
+}
+
 template <class T>
 T __shfl_sync(u32 mask, T value, int lane) {
     static_assert(sizeof(T) >= 4, "CUDA shuffles whole registers");

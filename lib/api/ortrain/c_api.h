@@ -72,6 +72,18 @@ typedef struct ortrain_parameter {
     size_t size;
 } ortrain_parameter;
 
+typedef int32_t ortrain_role;
+enum { ORTRAIN_TRAINED = 0, ORTRAIN_FROZEN = 1, ORTRAIN_STATISTIC = 2 };
+
+/* Likewise. */
+typedef struct ortrain_weight {
+    const char* name;
+    const int64_t* shape;
+    size_t rank;
+    size_t size;
+    ortrain_role role;
+} ortrain_weight;
+
 const char* ortrain_version(void);
 
 /* Why this thread's latest failure came about. It lasts until the thread's next one. */
@@ -89,9 +101,21 @@ void ortrain_free_model(ortrain_model* model);
 ortrain_status ortrain_build_grad(const ortrain_model* model, const char* path, const ortrain_option* options,
                                   size_t count);
 
-/* The JSON lasts until this thread's next plan. */
+/* Hears each event of a run, as JSON. To return 0 interrupts the run. */
+typedef int (*ortrain_progress)(const char* event, void* context);
+
+/* The commands. Each result lasts until this thread's next call of the same function. `progress` may be null.
+ */
+ortrain_status ortrain_inspect(const ortrain_model* model, const ortrain_option* options, size_t count,
+                               const char** json);
 ortrain_status ortrain_plan(const ortrain_model* model, const ortrain_option* options, size_t count,
                             const char** json);
+ortrain_status ortrain_run(const ortrain_model* model, const ortrain_option* options, size_t count,
+                           ortrain_progress progress, void* context, const char** json);
+ortrain_status ortrain_evaluate_model(const ortrain_model* model, const ortrain_option* options, size_t count,
+                                      const char** json);
+ortrain_status ortrain_predict_with_model(const ortrain_model* model, const ortrain_option* options,
+                                          size_t count, const char** csv);
 
 /* Trainers. */
 ortrain_status ortrain_make_trainer(const ortrain_model* model, const ortrain_option* options, size_t count,
@@ -108,6 +132,14 @@ ortrain_status ortrain_zero_gradients(ortrain_trainer* trainer);
 ortrain_status ortrain_evaluate(ortrain_trainer* trainer, const ortrain_array* batch, size_t count,
                                 double* loss, double* accuracy);
 
+/* The loss, or a score as --keep-best names it. One that the task does not give is NaN. */
+ortrain_status ortrain_score(ortrain_trainer* trainer, const ortrain_array* batch, size_t count,
+                             const char* name, double* score);
+
+/* The answers are float32, and last until this thread's next call of it. */
+ortrain_status ortrain_predict(ortrain_trainer* trainer, const ortrain_array* batch, size_t count,
+                               const ortrain_array** answers, size_t* answer_count);
+
 ortrain_status ortrain_get_learning_rate(const ortrain_trainer* trainer, double* rate);
 ortrain_status ortrain_set_learning_rate(ortrain_trainer* trainer, double rate);
 ortrain_status ortrain_get_steps(const ortrain_trainer* trainer, int64_t* steps);
@@ -116,6 +148,8 @@ ortrain_status ortrain_get_parameter_count(const ortrain_trainer* trainer, size_
 ortrain_status ortrain_get_parameter(const ortrain_trainer* trainer, size_t index,
                                      ortrain_parameter* parameter);
 ortrain_status ortrain_get_flat_size(const ortrain_trainer* trainer, size_t* size);
+ortrain_status ortrain_get_weight_count(const ortrain_trainer* trainer, size_t* count);
+ortrain_status ortrain_get_weight(const ortrain_trainer* trainer, size_t index, ortrain_weight* weight);
 
 /* Each copies the named parameter or, with a null name, the flat buffer. `size` counts floats, and is exact.
  */

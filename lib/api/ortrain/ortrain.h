@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <ranges>
@@ -101,18 +102,28 @@ struct Array {
 /// An array for each of the model's inputs, and "labels", in exactly their types. Axis 0 has the examples.
 using Batch = std::vector<Array>;
 
-/// An ONNX model, or a training graph. It never changes. Copies share it, and so may threads.
+/// Hears each step and each validation of a run, as the line that `--metrics` would get. To return false
+/// interrupts the run, which then saves a checkpoint.
+using Progress = std::function<bool(const std::string& event)>;
+
+/// An ONNX model, its folder, or a training graph. It never changes. Copies share it, and so may threads.
 class Model {
 public:
-    /// Both copy what they need. A model from bytes can have no side files.
+    /// Both copy what they need. A model from bytes can have no external data.
     static Model load(const std::filesystem::path& path);
     static Model from_bytes(std::span<const std::byte> bytes);
 
     /// Writes what `ortrain build-grad -o PATH` does.
     void build_grad(const std::filesystem::path& path, const Options& options = {}) const;
 
-    /// What `ortrain plan --json` prints. It takes a Trainer's options.
+    // Each of these does what the command of its name does, and returns what that prints with --json.
+    std::string inspect(const Options& options = {}) const;
     std::string plan(const Options& options = {}) const;
+    std::string run(const Options& options, const Progress& progress = nullptr) const;
+    std::string evaluate(const Options& options) const;
+
+    /// Returns CSV, unless the option "output" names a file.
+    std::string predict(const Options& options) const;
 
 private:
     friend class Trainer;
@@ -130,6 +141,23 @@ struct Parameter {
     std::vector<int64_t> shape;
     size_t offset = 0;  ///< in the flat buffer, in elements
     size_t size = 0;
+};
+
+enum class Role : int32_t { Trained = 0, Frozen = 1, Statistic = 2 };
+
+/// Any tensor that read_parameters() knows by name.
+struct Weight {
+    std::string name;
+    std::vector<int64_t> shape;
+    size_t size = 0;
+    Role role = Role::Trained;
+};
+
+/// What a model says of a batch, dense and row-major. Where the loss has classes these are probabilities.
+struct Answer {
+    std::string name;
+    std::vector<int64_t> shape;
+    std::vector<float> elements;
 };
 
 struct Scores {
@@ -165,6 +193,12 @@ public:
     /// In inference mode. It changes nothing.
     Scores evaluate(const Batch& batch);
 
+    /// The same with every score that the task gives, as --keep-best names them.
+    std::map<std::string, double> scores(const Batch& batch);
+
+    /// In inference mode, on a batch that needs no labels.
+    std::vector<Answer> predict(const Batch& batch);
+
     double learning_rate() const;
     void set_learning_rate(double rate);
 
@@ -176,6 +210,9 @@ public:
 
     /// The elements of all of them.
     size_t flat_size() const;
+
+    /// Those, the frozen weights and the running statistics, in the model's order.
+    const std::vector<Weight>& weights() const;
 
     // Each of these four copies the named tensor or, with no name, the flat buffer. Sizes must be exact. The
     // first two also know frozen weights and running statistics by name.

@@ -15,7 +15,7 @@ public:
     HeadEdit run() && {
         const Type type = target_type();
         const int64_t width = width_of(type).constant();
-        // Halves are too coarse for a sum over all tokens, and for the first steps of a fresh layer.
+        // fp16 and bf16 are too coarse for a sum over all tokens, and for the first steps of a fresh layer.
         const DType dtype = type.dtype == DType::F64 ? DType::F64 : DType::F32;
         const std::string features = pool(writer_.cast(options_.target, type.dtype, dtype), type, dtype);
 

@@ -51,7 +51,7 @@ public:
     /// What the framework calls the layer's weight, such as "encoder.query.weight", or empty.
     std::string weight_name(const Layer& layer) const;
 
-    /// The same without ".weight". Empty where it does not end so.
+    /// The weight's name without ".weight". Empty where it does not end so.
     std::string module_name(const Layer& layer) const;
 
 private:

@@ -110,7 +110,7 @@ public:
             write_as_addend(scale);
         } else {
             const std::string base = writer_.add_copy(node_);
-            writer_.add("Add", {base, low_rank_product(scale)});
+            writer_.add("Add", {base, low_rank_matmul(scale)});
         }
         writer_.replace(node_);
     }
@@ -121,24 +121,24 @@ private:
         OnnxNode node = node_;
         const double beta = attribute_or(node, "beta", 1.0);
         const bool has_bias = has_input(node, 2) && beta != 0;
-        const std::string branch = low_rank_product(has_bias ? scale / beta : scale);
+        const std::string branch = low_rank_matmul(has_bias ? scale / beta : scale);
         node.inputs.resize(3);
         node.inputs[2] = has_bias ? writer_.add("Add", {branch, node.inputs[2]}) : branch;
         if (!has_bias) node.attributes.erase("beta");
         writer_.add_copy(std::move(node));
     }
 
-    /// The scale goes between the two products, where there are the fewest numbers.
-    std::string low_rank_product(double scale) {
+    /// The scale goes between the two matmuls, where there are the fewest numbers.
+    std::string low_rank_matmul(double scale) {
         const std::string x = writer_.cast(node_.inputs[1 - layer_.slot], layer_.weight.dtype, dtype_);
-        std::string narrow = first_product(x);
+        std::string narrow = first_matmul(x);
         if (scale != 1)
             narrow = writer_.add("Mul", {narrow, writer_.constant(Tensor::scalar(dtype_, scale))});
         return writer_.cast(writer_.add("MatMul", operands(narrow, adapter_.b)), dtype_, layer_.weight.dtype);
     }
 
-    /// It rearranges the activations as the layer does.
-    std::string first_product(const std::string& x) {
+    /// The branch's first matmul rearranges the activations as the layer does.
+    std::string first_matmul(const std::string& x) {
         const std::string side = layer_.slot == 1 ? "A" : "B";
         if (node_.op_type == "FusedMatMul") {
             OnnxNode node{"", node_.domain, node_.op_type, node_.opset, operands(x, adapter_.a)};
@@ -175,7 +175,7 @@ Adapter write_adapter(const Group& group, const Layers& layers, const LoraOption
                     writer.fresh_name(fmt::format("{}{}", stem, b_ending)),
                     options.alpha / static_cast<double>(options.rank)};
 
-    // As in PEFT, the branch of a layer in halves is in float32.
+    // As in PEFT, the branch of a layer in fp16 or bf16 is in float32.
     const DType dtype = first.weight.dtype == DType::F64 ? DType::F64 : DType::F32;
     auto& initializers = writer.patch().initializers;
     initializers[adapter.a] = initial_values(dtype, {first.inputs, options.rank}, first.inputs, adapter.a);

@@ -27,7 +27,7 @@ void add_to_graph(const Patch& patch, OnnxGraph& graph);
 /// The values that the outputs depend on.
 std::set<std::string> needed_values(const OnnxGraph& graph, const std::vector<OnnxValue>& outputs);
 
-/// These values, and those that depend on them.
+/// The given values, and those that depend on them.
 std::set<std::string> dependent_values(const OnnxGraph& graph, std::set<std::string> values);
 
 /// Writes the nodes of a patch, in the model's own opset and under names that it does not use.

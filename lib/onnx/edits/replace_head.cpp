@@ -143,8 +143,8 @@ private:
                            old_.layer.slot == 0 ? Extents{options_.outputs, 1} : Extents{options_.outputs});
         }
         if (old.op_type == "MatMulNBits") {
-            const std::string product = writer_.add("MatMul", {node.inputs[0], node.inputs[1]});
-            if (has_input(old, bias)) writer_.add("Add", {product, node.inputs[bias]});
+            const std::string scores = writer_.add("MatMul", {node.inputs[0], node.inputs[1]});
+            if (has_input(old, bias)) writer_.add("Add", {scores, node.inputs[bias]});
         } else {
             writer_.add_copy(std::move(node));
         }
@@ -199,7 +199,8 @@ private:
         return false;
     }
 
-    /// The same for sizes that the graph stores or assembles. Others may read those, so this makes a copy.
+    /// Puts the new count into sizes that the graph stores or assembles. Others may read those, so this makes
+    /// a copy.
     std::optional<std::string> with_new_count(const std::string& sizes, int steps_left = 4) {
         if (const Tensor* stored = layers_.stored(sizes)) {
             Extents numbers = stored->integers();

@@ -4,19 +4,13 @@
 #include <limits>
 
 #include "onnx/export/spellings.h"
+#include "onnx/scalar_ops.h"
 #include "ops/ops.h"
 #include "ops/scan.h"
 #include "ops/sliding.h"
 
 namespace ortrain::exporting {
 namespace {
-
-/// log(1 + x), plus what rounding the sum took from it. Clamping keeps the correction finite, and zero where
-/// none is needed.
-Value log1p_by_log(Value x) {
-    const Value near = min(max(x, -0.5), 1);
-    return log(x + 1) + (near - ((near + 1) - 1)) / (near + 1);
-}
 
 /// onnxruntime's Max, Min and Sign misorder int64 beyond 32 bits, and its C-style Mod goes through double.
 Value replace_integer_function(const Node& node, ScalarOp function) {
@@ -33,11 +27,9 @@ Value replace_integer_function(const Node& node, ScalarOp function) {
 }
 
 Value replace_function(const Node& node, ScalarOp function) {
-    const Value x = node.input();
-    if (is_integer(x.dtype())) return replace_integer_function(node, function);
-    if (function == ScalarOp::Expm1) return tanh(x * 0.5) * (exp(x) + 1);
-    if (function == ScalarOp::Log1p) return log1p_by_log(x);
-    return {};
+    if (const auto formula = onnx_form(function).formula)
+        return formula(node.inputs.front(), node.inputs.back());
+    return is_integer(node.input().dtype()) ? replace_integer_function(node, function) : Value();
 }
 
 /// CumProd came too late for onnxruntime 1.24.

@@ -3,21 +3,14 @@
 #include <limits>
 
 #include "base/joined.h"
+#include "onnx/scalar_ops.h"
 #include "ops/ops.h"
 #include "ops/sliding.h"
 
 namespace ortrain::exporting {
 namespace {
 
-/// A set of element types: those that onnxruntime has an operator's kernel for, on the CPU.
-using Kernels = uint32_t;
-
-constexpr Kernels only(DType dtype) { return 1U << static_cast<int>(dtype); }
-
-constexpr Kernels any_type = ~0U;
-constexpr Kernels float32 = only(DType::F32);
-constexpr Kernels floats = float32 | only(DType::F64);
-constexpr Kernels numbers = floats | only(DType::I32) | only(DType::I64);
+using namespace ort_kernels;
 
 /// The nearest type that has a kernel. Where none holds every value, float32 has to do.
 DType carrier_of(DType dtype, Kernels kernels) {
@@ -90,26 +83,16 @@ Name write(const op::Random& op, Call& call) {
 
 // Arithmetic.
 
-Kernels kernels_of(ScalarOp function) {
-    using enum ScalarOp;
-    if (function == Not || (function >= And && function <= Xor)) return any_type;
-    if (function == Erf || (function >= Cos && function <= Atanh)) return float32;
-    if (needs_floats(function)) return floats;
-    // These would read a large uint64 as negative.
-    if (function == Abs || function == Div || is_comparison(function)) return numbers | only(DType::U64);
-    return numbers;
-}
-
 Name write(const op::Pointwise& op, Call& call) {
     using enum ScalarOp;
     if (op.function == Cast) return call.cast(call.input(), op.cast_to);
     Names operands;
     for (int i = 0; i < arity(op.function); ++i) {
         const bool is_condition = op.function == Where && i == 0;
-        operands.push_back(is_condition ? call.input(i) : call.operand(i, kernels_of(op.function)));
+        operands.push_back(is_condition ? call.input(i) : call.operand(i, onnx_form(op.function).kernels));
     }
     if (op.function == Rem) return call.out.add("Mod", operands, {{"fmod", 1}});
-    if (op.function >= And && op.function <= Xor && call.node.output().dtype() != DType::Bool) {
+    if (info_of(op.function).types == ScalarTypes::Bits && call.node.output().dtype() != DType::Bool) {
         call.out.need_opset(18);
         return call.out.add(fmt::format("Bitwise{}", op.function), operands);
     }

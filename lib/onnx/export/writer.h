@@ -42,8 +42,8 @@ public:
     Name add(std::string_view op_type, Names inputs, Attributes attributes = {});
     Names add(std::string_view op_type, Names inputs, Attributes attributes, size_t outputs);
 
-    /// These go to the outermost graph, where every other can read them, and are written once each.
-    /// The inputs of a shared node have to imply its attributes.
+    /// Constants and shared nodes go to the outermost graph, where every other can read them, and are written
+    /// once each. The inputs of a shared node have to imply its attributes.
     Name add_shared(std::string_view op_type, Names inputs, Attributes attributes = {});
     Name constant(const Tensor& value, const std::string& stem = "/constant");
     Name integers(const std::vector<int64_t>& values);

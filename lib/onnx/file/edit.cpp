@@ -61,7 +61,7 @@ struct Slot {
     int index;
 };
 
-/// Those who read a tensor, each of whom could have a copy of their own.
+/// The readers of a tensor, each of which could have a copy of its own.
 struct Readers {
     std::vector<std::vector<Slot>> direct;
     std::optional<size_t> cutters;  ///< which of the direct ones is the nodes that take parts of it

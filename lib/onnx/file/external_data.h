@@ -16,7 +16,7 @@ std::filesystem::path external_data_name(const std::filesystem::path& model,
 /// The files with such names that the model reads. None where it is missing or no model.
 Paths own_external_data(const std::filesystem::path& model);
 
-/// Those of them that no other model in its folder reads, as a renamed or copied one would.
+/// The model's external data files that no other model in its folder reads, as a renamed or copied one would.
 Paths unshared_external_data(const std::filesystem::path& model);
 
 /// Renames a model within its folder, and its own external data after it. At every moment one of the two

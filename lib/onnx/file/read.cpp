@@ -50,12 +50,12 @@ bool is_inside(const fs::path& path, const fs::path& folder) {
     return !relative.empty() && *relative.begin() != "..";
 }
 
-/// Finds and maps the side files of one model.
-class SideFiles {
+/// Finds and maps the external data files of one model.
+class ExternalFiles {
 public:
-    // Download caches link both a model and its side files into one folder of blobs, so that counts as its
+    // Download caches link both a model and its external data into one folder of blobs, so that counts as its
     // own.
-    explicit SideFiles(StoredModel& model)
+    explicit ExternalFiles(StoredModel& model)
         : model_(model),
           folders_{fs::canonical(fs::absolute(model.path).parent_path()),
                    fs::canonical(model.path).parent_path()} {}
@@ -67,14 +67,14 @@ public:
         const MappedFile& file = open(location);
         const size_t size = file.bytes().size();
         if (const auto cause = failed_download(file.text()); cause && size > 0)
-            throw bad_input("its side file {}: {}", location, *cause);
+            throw bad_input("its external data file {}: {}", location, *cause);
         const size_t offset = number(entries["offset"]).value_or(0);
         const size_t length =
             number(entries["length"]).value_or(needed_bytes(tensor, size - std::min(offset, size)));
         if (offset > size || length > size - offset) {
             throw bad_input(
-                "its side file {} is truncated: it has {} bytes, and the tensor takes {} from offset {}; "
-                "copy it again",
+                "its external data file {} is truncated: it has {} bytes, and the tensor takes {} from "
+                "offset {}; copy it again",
                 location, size, length, offset);
         }
         model_.adopt(tensor, file.share(offset), length);
@@ -86,7 +86,7 @@ private:
         size_t value = 0;
         const auto [end, failure] = std::from_chars(text.data(), text.data() + text.size(), value);
         if (failure != std::errc() || end != text.data() + text.size()) {
-            throw bad_input("'{}' is no offset or length in a side file; export the model again", text);
+            throw bad_input("'{}' is no offset or length of external data; export the model again", text);
         }
         return value;
     }
@@ -104,14 +104,15 @@ private:
 
     const MappedFile& open(const std::string& location) {
         if (const auto known = files_.find(location); known != files_.end()) return known->second;
-        model_.side_files.push_back(find(location));
-        return files_.try_emplace(location, model_.side_files.back()).first->second;
+        model_.external_files.push_back(find(location));
+        return files_.try_emplace(location, model_.external_files.back()).first->second;
     }
 
     fs::path find(const std::string& location) const {
         const auto outside = [&] {
             return bad_input(
-                "its side file '{}' is not inside the model's folder; store the weights beside the model",
+                "its external data file '{}' is not inside the model's folder; "
+                "store the weights beside the model",
                 location);
         };
         if (location.empty() || fs::path(location).is_absolute()) throw outside();
@@ -123,7 +124,7 @@ private:
             if (!is_inside(file, folders_[0]) && !is_inside(file, folders_[1])) throw outside();
             return file;
         }
-        throw bad_input("its side file {} is missing; copy it along with the model",
+        throw bad_input("its external data file {} is missing; copy it along with the model",
                         (model_.path.parent_path() / location).string());
     }
 
@@ -136,7 +137,7 @@ LeftInFile parse_or_diagnose(std::span<const std::byte> bytes, StoredModel& mode
     const bool too_large = bytes.size() > INT_MAX;
     try {
         if (too_large && as_text(bytes).starts_with('\x08'))
-            throw bad_input("an ONNX file cannot pass 2 GB; export it with its weights in a side file");
+            throw bad_input("an ONNX file cannot pass 2 GB; export it with its weights as external data");
         std::optional<LeftInFile> left = too_large ? std::nullopt : parse_model(bytes, model.proto());
         if (left && is_whole(model.proto())) return std::move(*left);
         throw bad_input("{}", diagnose(as_text(bytes)));
@@ -165,10 +166,10 @@ StoredModel read_model(const fs::path& path) {
     const LeftInFile left = parse_or_diagnose(file.bytes(), model);
     evict_pages(file.bytes());
 
-    SideFiles side_files(model);
+    ExternalFiles external_files(model);
     for_each_tensor(model, [&](onnx::TensorProto& tensor) {
         if (tensor.data_location() == onnx::TensorProto::EXTERNAL) {
-            side_files.adopt(tensor);
+            external_files.adopt(tensor);
         } else if (const auto raw = left.find(&tensor); raw != left.end()) {
             model.adopt(tensor, file.share(raw->second.data() - file.bytes().data()), raw->second.size());
         } else {
@@ -184,7 +185,7 @@ StoredModel copy_model(std::span<const std::byte> bytes) {
     const LeftInFile left = parse_or_diagnose(bytes, model);
     for_each_tensor(model, [&](onnx::TensorProto& tensor) {
         if (tensor.data_location() == onnx::TensorProto::EXTERNAL)
-            throw bad_input("it lies in a side file; load the model by its path");
+            throw bad_input("it lies in external data; load the model by its path");
         if (const auto raw = left.find(&tensor); raw != left.end())
             tensor.set_raw_data(raw->second.data(), raw->second.size());
         model.adopt(tensor);

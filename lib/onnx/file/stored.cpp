@@ -164,7 +164,7 @@ StoredModel::StoredModel() : proto_(std::make_unique<onnx::ModelProto>()) {}
 
 StoredModel::StoredModel(const StoredModel& other)
     : path(other.path),
-      side_files(other.side_files),
+      external_files(other.external_files),
       proto_(std::make_unique<onnx::ModelProto>(*other.proto_)),
       payloads_(other.payloads_),
       amendments_(other.amendments_) {}

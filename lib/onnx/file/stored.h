@@ -40,7 +40,7 @@ public:
     /// Takes the bytes out of a tensor that was just parsed, and checks them against its shape.
     void adopt(onnx::TensorProto& tensor);
 
-    /// The same, for a tensor whose bytes come from elsewhere.  They are not copied.
+    /// Gives a tensor bytes that come from elsewhere, which are not copied.
     void adopt(onnx::TensorProto& tensor, std::shared_ptr<std::byte> data, size_t size);
 
     /// Gives a tensor another type, shape and elements.
@@ -65,9 +65,9 @@ public:
     TensorOrUnreadable value(const onnx::TensorProto& tensor) const;
     TensorOrUnreadable value(const onnx::SparseTensorProto& sparse) const;
 
-    /// The file that it was read from, and the side files that this names.
+    /// The file that it was read from, and the external data files that this names.
     std::filesystem::path path;
-    std::vector<std::filesystem::path> side_files;
+    std::vector<std::filesystem::path> external_files;
 
 private:
     void attach(onnx::TensorProto& tensor, Tensor payload);
@@ -90,13 +90,13 @@ struct HeldTensor {
 /// Every tensor of a model, wherever it is.
 std::vector<HeldTensor> tensors_of(onnx::ModelProto& model);
 
-/// Parses a file, and maps its large initializers and its side files. Errors name the file.
+/// Parses a file, and maps its large initializers and its external data. Errors name the file.
 StoredModel read_model(const std::filesystem::path& path);
 
-/// Parses a file's bytes, and keeps no pointer to them. A tensor in a side file is an Error.
+/// Parses a file's bytes, and keeps no pointer to them. A tensor in external data is an Error.
 StoredModel copy_model(std::span<const std::byte> bytes);
 
-/// Uses a side file if the model came with any, or is too large for protobuf.
+/// Writes external data if the model came with any, or is too large for protobuf.
 ///
 /// At every moment `path` is a whole model, the earlier one or the new one. The files that `model` was read
 /// from stay as they are, unless `path` is the very one that was read. So does external data that another

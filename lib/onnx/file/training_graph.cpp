@@ -159,7 +159,7 @@ StoredRecipe parse_recipe(const StoredModel& training_graph) {
         throw bad_input("its model cannot be parsed");
     }
     recipe.source.path = training_graph.path;
-    recipe.source.side_files = training_graph.side_files;
+    recipe.source.external_files = training_graph.external_files;
 
     const onnx::GraphProto& graph = training_graph.proto().graph();
     std::map<std::string, Tensor> initializers;

@@ -11,13 +11,13 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Runtimes cannot infer shapes from a side file, so small tensors stay in the model.
+/// Runtimes cannot infer shapes from external data, so small tensors stay in the model.
 constexpr size_t least_side_bytes = 1024;
 
 /// Protobuf's limit, less room for the tags and lengths that go round the payloads.
 constexpr size_t most_model_bytes = INT_MAX - (16 << 20);
 
-/// A tensor that goes in the side file.
+/// A tensor that goes in the external data.
 struct Placed {
     onnx::TensorProto* tensor;
     Tensor payload;
@@ -25,7 +25,7 @@ struct Placed {
     int64_t offset;
 };
 
-std::vector<Placed> place_in_side_file(StoredModel& model) {
+std::vector<Placed> place_in_external_data(StoredModel& model) {
     const std::vector<HeldTensor> tensors = tensors_of(model.proto());
     size_t total = model.proto().ByteSizeLong();
     for (const HeldTensor& held : tensors) {
@@ -39,7 +39,7 @@ std::vector<Placed> place_in_side_file(StoredModel& model) {
         const Tensor* payload = model.payload(*tensor);
         if (!payload || payload->bytes().size() < least_side_bytes || by == HeldTensor::By::SparseTensor)
             continue;
-        if (!too_large && (model.side_files.empty() || by != HeldTensor::By::Initializer)) continue;
+        if (!too_large && (model.external_files.empty() || by != HeldTensor::By::Initializer)) continue;
         // Large tensors start on a page, so that they can be mapped one by one.
         const int64_t offset = align_up(end, payload->bytes().size() >= (1 << 20) ? 4096 : 64);
         placed.push_back({tensor, *payload, model.amendment(*tensor), offset});
@@ -58,7 +58,7 @@ void write_payload(const Tensor& payload, const Amendment& amendment, AtomicFile
     });
 }
 
-void write_side_file(const std::vector<Placed>& placed, const fs::path& path) {
+void write_external_data(const std::vector<Placed>& placed, const fs::path& path) {
     AtomicFile file(path);
     for (const Placed& each : placed) {
         file.seek(each.offset);
@@ -67,7 +67,7 @@ void write_side_file(const std::vector<Placed>& placed, const fs::path& path) {
     file.commit();
 }
 
-void refer_to_side_file(const std::vector<Placed>& placed, const fs::path& path) {
+void refer_to_external_data(const std::vector<Placed>& placed, const fs::path& path) {
     for (const Placed& each : placed) {
         const auto add = [&](const char* key, const std::string& value) {
             onnx::StringStringEntryProto& entry = *each.tensor->add_external_data();
@@ -173,16 +173,16 @@ bool replaces(const fs::path& path, const fs::path& read) {
            same_file(fs::absolute(path).parent_path(), fs::absolute(read).parent_path());
 }
 
-/// Makes `path` a model that reads `side`, which exists already. If that fails, `side` goes too.
-void switch_to(const StoredModel& model, const std::vector<Placed>& placed, const fs::path& side,
+/// Makes `path` a model that reads `external`, which exists already. If that fails, `external` goes too.
+void switch_to(const StoredModel& model, const std::vector<Placed>& placed, const fs::path& external,
                AtomicFile& file) {
     try {
-        refer_to_side_file(placed, side);
+        refer_to_external_data(placed, external);
         write_model_file(model, file);
         file.commit();
     } catch (...) {
         std::error_code ignored;
-        fs::remove(side, ignored);
+        fs::remove(external, ignored);
         throw;
     }
 }
@@ -190,11 +190,11 @@ void switch_to(const StoredModel& model, const std::vector<Placed>& placed, cons
 }  // namespace
 
 void write_model(StoredModel model, const fs::path& path) {
-    const auto is_side_file = [&](const fs::path& name) {
-        return std::ranges::any_of(model.side_files,
-                                   [&](const fs::path& side) { return same_file(name, side); });
+    const auto is_external_file = [&](const fs::path& name) {
+        return std::ranges::any_of(model.external_files,
+                                   [&](const fs::path& external) { return same_file(name, external); });
     };
-    if (is_side_file(path)) {
+    if (is_external_file(path)) {
         throw bad_input("cannot write {}: it holds the weights of {}; choose another name", path.string(),
                         model.path.string());
     }
@@ -202,13 +202,13 @@ void write_model(StoredModel model, const fs::path& path) {
     const PathLock lock(fs::path(path) += ".data");
     // The external data of the model that is replaced goes with it, unless another model reads it too.
     Paths outdated = unshared_external_data(path);
-    if (!replaces(path, model.path)) std::erase_if(outdated, is_side_file);
+    if (!replaces(path, model.path)) std::erase_if(outdated, is_external_file);
     std::error_code failure;
     const auto remove_outdated = [&] {
         for (const fs::path& name : outdated) fs::remove(name, failure);
     };
 
-    const std::vector<Placed> placed = place_in_side_file(model);
+    const std::vector<Placed> placed = place_in_external_data(model);
     if (placed.empty()) {
         write_model_file(std::move(model), file);
         file.commit();
@@ -220,14 +220,14 @@ void write_model(StoredModel model, const fs::path& path) {
     const fs::path unused = external_data_name(path, is_taken);
     const fs::path usual = external_data_name(
         path, [&](const fs::path& name) { return is_taken(name) && !outdated.contains(name); });
-    write_side_file(placed, unused);
+    write_external_data(placed, unused);
     switch_to(model, placed, unused, file);
     remove_outdated();
     if (unused == usual) return;
 
     AtomicFile again(path);
     fs::create_hard_link(unused, usual, failure);
-    if (failure) write_side_file(placed, usual);
+    if (failure) write_external_data(placed, usual);
     switch_to(model, placed, usual, again);
     fs::remove(unused, failure);
 }

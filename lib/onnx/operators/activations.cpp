@@ -61,8 +61,6 @@ Value along_axis(Call& call) {
 OperatorTable activation_operators() {
     // clang-format off
     return {
-        {"Relu", relu},
-        {"Sigmoid", sigmoid},
         {"LeakyRelu", [](Call& c) { return leaky_relu(c.input(), c.number("alpha", 0.01)); }},
         {"PRelu", [](Value x, Value slope) { return leaky_relu(x, slope); }},
         {"ThresholdedRelu", [](Call& c) { return where(c.input() > c.number("alpha", 1), c.input(), 0); }},

@@ -124,7 +124,7 @@ public:
     /// A list that was an attribute, and from opset `since` is an input. Empty where it is left out.
     std::vector<Dim> moved_list(std::string_view name, int index, int since);
 
-    /// The same for "axes": each in [0, rank), distinct, and in the order given.
+    /// The moved list "axes": each in [0, rank), distinct, and in the order given.
     Axes axes(int rank, int index, int since);
 
     /// Accepts an attribute that has no bearing on the result.

@@ -181,6 +181,8 @@ public:
         const Dim limit = call_.has_input(0) ? max(call_.input_dim(0), 0) : Dim(most_unrolled_steps + 1);
         const bool starts = !call_.has_input(1) || holds(call_.input(1));
         if (starts && !limit.is_constant()) return as_scan(limit);
+        if (const auto rolled = starts && call_.has_input(0) ? try_as_scan(limit) : std::nullopt)
+            return *rolled;
         if (starts && !call_.has_input(1) && limit.constant() > most_unrolled_steps)
             throw unsupported("it has over {} steps, which is the most that can be planned",
                               most_unrolled_steps);
@@ -253,6 +255,17 @@ private:
         }
         outputs.insert(outputs.end(), collected, results.sequences.end());
         return outputs;
+    }
+
+    /// A long loop stays one, unless its iterations have to know their numbers.
+    std::optional<Items> try_as_scan(const Dim& trips) {
+        constexpr int64_t fewest_trips = 32;
+        if (trips.constant() < fewest_trips || trips.constant() > most_unrolled_steps) return std::nullopt;
+        try {
+            return as_scan(trips);
+        } catch (const Error&) {
+            return std::nullopt;
+        }
     }
 
     /// Each iteration knows its number, so it may slice by it, and its states may change shape.

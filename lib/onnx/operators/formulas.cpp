@@ -70,7 +70,7 @@ Value gemm(Call& call) {
     const Value y = scaled(matmul(a, operand(1, "transB")), call.number("alpha", 1));
     const double beta = call.number("beta", 1);
     if (!call.has_input(2) || beta == 0) return y;
-    require(call.input(2).rank() <= 2, "C must broadcast to the product");
+    require(call.input(2).rank() <= 2, "C must broadcast to the shape of A B");
     return y + scaled(call.input(2), beta);
 }
 

@@ -5,7 +5,7 @@
 /// What several families of decompositions share.
 namespace ortrain {
 
-/// Half-precision floats as float32, for statistics that would overflow in them. Other types are unchanged.
+/// fp16 and bf16 as float32, for statistics that would overflow in them. Other types are unchanged.
 Value widened(Value x);
 
 /// A function of floats, applied to integers as well.

@@ -1,4 +1,4 @@
-// Fourier transforms as matrix products. A long one is split into short ones, as Cooley and Tukey did.
+// Fourier transforms as matmuls. A long one is split into short ones, as Cooley and Tukey did.
 
 #include <cmath>
 #include <numbers>
@@ -10,8 +10,8 @@
 namespace ortrain {
 namespace {
 
-/// Up to this length one product is quicker than two, with the transposes between them.
-constexpr int64_t longest_single_product = 512;
+/// Up to this length one matmul is quicker than two, with the transposes between them.
+constexpr int64_t longest_single_matmul = 512;
 
 struct Complex {
     Value real;
@@ -46,7 +46,7 @@ Complex roots_of_unity(Value like, const Dim& rows, const Dim& columns, const Di
 
 /// The divisor nearest below the square root, or 1 where the length is best left whole.
 int64_t radix_of(const Dim& length) {
-    if (!length.is_constant() || length.constant() <= longest_single_product) return 1;
+    if (!length.is_constant() || length.constant() <= longest_single_matmul) return 1;
     auto radix = static_cast<int64_t>(std::sqrt(length.constant()));
     while (length.constant() % radix != 0) --radix;
     return radix;
@@ -58,16 +58,16 @@ Complex transform(const Complex& x, const Dim& bins, Direction direction) {
     const int64_t radix = radix_of(length);
     if (radix == 1) return multiply(x, roots_of_unity(x.real, length, bins, length, direction), matmul);
 
-    // Transform every radix-th element, turn the results, and transform across them.
+    // Transform every radix-th element, multiply by the twiddle factors, and transform across them.
     const int64_t rest = length.constant() / radix;
     Shape split = x.real.shape();
     split.back() = rest;
     split.emplace_back(radix);
     const Complex combs = x.map([&](Value part) { return matrix_transpose(reshape(part, split)); });
-    const Complex turned =
+    const Complex twiddled =
         multiply(transform(combs, rest, direction), roots_of_unity(x.real, radix, rest, length, direction),
                  [](Value a, Value b) { return a * b; });
-    return transform(turned.map(matrix_transpose), ceil_div(bins, rest), direction).map([&](Value part) {
+    return transform(twiddled.map(matrix_transpose), ceil_div(bins, rest), direction).map([&](Value part) {
         return slice(flatten(matrix_transpose(part), -2, part.rank()), -1, 0, bins);
     });
 }

@@ -167,17 +167,18 @@ Values group_query_attention(Call& call) {
 }
 
 /// The positions may be just the first token's. Heads that lie side by side are as wide as the angles, unless
-/// only a part of each turns.
+/// only a part of each is rotated.
 Value rotary_embedding(Call& call) {
     refuse_flag(call, "is_packed_batching");
     if (call.number("scale", 1) != 1) throw unsupported("ortrain does not implement a 'scale' other than 1");
     const Value given = call.input();
-    const int64_t turned = call.integer("rotary_embedding_dim", 0);
+    const int64_t rotary_dim = call.integer("rotary_embedding_dim", 0);
     const int64_t stated = call.integer("num_heads", 0);
     const Dim width = call.input_of_rank(2, 2).dim(1) * 2;
-    require(turned == 0 || !provably_differ(width, turned), "it needs angles for {} features", turned);
+    require(rotary_dim == 0 || !provably_differ(width, rotary_dim), "it needs angles for {} features",
+            rotary_dim);
     const auto heads = [&] {
-        return turned > 0 ? stated : fixed_size(floor_div(given.dim(-1), width), "the number of heads");
+        return rotary_dim > 0 ? stated : fixed_size(floor_div(given.dim(-1), width), "the number of heads");
     };
     const Value x = given.rank() == 4 ? given : split_heads(given, heads());
     Value at = call.input(1);

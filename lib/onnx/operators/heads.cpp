@@ -83,8 +83,8 @@ Value rotate(Value x, Value cosines, Value sines, bool neighbours) {
     const Value b = slice(x, 3, neighbours ? 1 : pairs, pairs, step);
     const Value c = unsqueeze(cosines, {1});
     const Value s = unsqueeze(sines, {1});
-    const Values turned{a * c - b * s, a * s + b * c};
-    const Value front = neighbours ? flatten(stack(turned, 4), 3, 5) : concat(turned, 3);
+    const Values rotated_pairs{a * c - b * s, a * s + b * c};
+    const Value front = neighbours ? flatten(stack(rotated_pairs, 4), 3, 5) : concat(rotated_pairs, 3);
     return concat({front, slice(x, 3, pairs * 2, x.dim(3) - pairs * 2)}, 3);
 }
 

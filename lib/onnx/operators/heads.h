@@ -61,7 +61,7 @@ struct Attended {
 /// matmul(softmax(scale * matmul(query, key^T) + mask), value). A query that sees no key gives zeros.
 Attended attend(const Attention& attention);
 
-/// Turns pairs of features by angles of [batch, tokens, pairs]. A pair is two neighbours, or else one from
+/// Rotates pairs of features by angles of [batch, tokens, pairs]. A pair is two neighbours, or else one from
 /// each half. Features beyond the pairs stay.
 Value rotate(Value x, Value cosines, Value sines, bool neighbours);
 

@@ -22,7 +22,7 @@ struct Taps {
     /// With every index moved to the nearest pixel of the axis.
     Taps clamped(const Dim& extent) const;
 
-    /// The same, and what lay outside has no weight.
+    /// As clamped(), but what lay outside has no weight.
     Taps within(const Dim& extent) const;
 };
 

@@ -1,4 +1,4 @@
-// Matrix products, Einsum and the determinant.
+// Matmuls, Einsum and the determinant.
 
 #include <algorithm>
 #include <cctype>
@@ -90,7 +90,7 @@ Value arranged(const Term& term, const Labels& order) {
     return transpose(squeeze(reduce_sum(term.value, summed), summed), axes);
 }
 
-/// The product of two terms as one batched matrix product, summed over the labels that are not needed later.
+/// The product of two terms as one batched matmul, summed over the labels that are not needed later.
 Term contract(const Term& a, const Term& b, const Labels& needed) {
     Labels inner = without(among(a.labels, b.labels), needed);
     const auto extent = [](const Term& term, int label) {

@@ -187,7 +187,14 @@ Value padding_source(std::string_view mode, Value position, const Dim& extent) {
 }
 
 /// Negative amounts crop first, so that only what remains is repeated.
-Value pad_with_own_elements(std::string_view mode, Value x, const Shape& before, const Shape& after) {
+Value pad_with_own_elements(std::string_view mode, Value x, Shape before, Shape after) {
+    // With an image's channels last, as convolutions have them, a Gather moves whole pixels.
+    const auto is_padded = [&](int axis) { return before[axis] != 0 || after[axis] != 0; };
+    if (x.rank() > 2 && is_padded(x.rank() - 1) && !is_padded(1)) {
+        for (Shape* amounts : {&before, &after})
+            std::rotate(amounts->begin() + 1, amounts->begin() + 2, amounts->end());
+        return move_axis(pad_with_own_elements(mode, move_axis(x, 1, -1), before, after), -1, 1);
+    }
     for (int axis = 0; axis < x.rank(); ++axis) {
         x = pad_axis(x, axis, min(before[axis], 0), min(after[axis], 0));
         const Dim lead = max(before[axis], 0);

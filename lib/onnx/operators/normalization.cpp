@@ -1,4 +1,4 @@
-// The norms. Half-precision inputs are normalised in float32.
+// The norms. fp16 and bf16 inputs are normalised in float32.
 
 #include <algorithm>
 

@@ -1,9 +1,10 @@
-// Arithmetic, elementary functions, comparisons, logic and casts.
+// Arithmetic, elementary functions, comparisons, logic and casts. Most come straight from ops/scalar.def.
 
 #include <limits>
 
 #include "onnx/operators/formulas.h"
 #include "onnx/operators/table.h"
+#include "onnx/scalar_ops.h"
 #include "ops/ops.h"
 
 namespace ortrain {
@@ -12,19 +13,9 @@ namespace {
 constexpr double infinity = std::numeric_limits<double>::infinity();
 
 template <ScalarOp function>
-Value unary(Value x) {
-    return pointwise(function, {x});
-}
-
-template <ScalarOp function>
-Value binary(Value a, Value b) {
-    return pointwise(function, {a, b});
-}
-
-template <ScalarOp function>
 Value variadic(Call& call) {
     Value result;
-    for (const Value x : call.inputs()) result = result ? binary<function>(result, x) : x;
+    for (const Value x : call.inputs()) result = result ? pointwise(function, {result, x}) : x;
     return result;
 }
 
@@ -37,7 +28,7 @@ Value power(Value base, Value exponent) {
 /// With the sign of the divisor, or with `fmod` that of the dividend.
 Value modulo(Call& call) {
     const Value divisor = call.input(1);
-    const Value rest = binary<ScalarOp::Rem>(call.input(0), divisor);
+    const Value rest = pointwise(ScalarOp::Rem, {call.input(0), divisor});
     if (call.flag("fmod") || is_unsigned(rest.dtype())) return rest;
     return where(((rest < 0) & (divisor > 0)) | ((rest > 0) & (divisor < 0)), rest + divisor, rest);
 }
@@ -94,11 +85,7 @@ Value bit_cast(Call& call) {
 OperatorTable pointwise_operators() {
     using enum ScalarOp;
     constexpr auto no_gradient = Differentiable::No;
-    return {
-        {"Add", binary<Add>},
-        {"Sub", binary<Sub>},
-        {"Mul", binary<Mul>},
-        {"Div", binary<Div>},
+    OperatorTable table{
         {"Pow", power},
         {"Mod", modulo},
         {"Sum", variadic<Add>},
@@ -106,50 +93,27 @@ OperatorTable pointwise_operators() {
         {"Min", variadic<Min>},
         {"Mean", [](Call& call) { return variadic<Add>(call) / call.input_count(); }},
         {"Clip", clip_between},
-        {"Neg", unary<Neg>},
-        {"Abs", unary<Abs>},
-        {"Sign", unary<Sign>},
-        {"Floor", unary<Floor>},
-        {"Ceil", unary<Ceil>},
-        {"Round", unary<Round>},
         {"Reciprocal", [](Value x) { return 1 / x; }},
-        {"Sqrt", unary<Sqrt>},
-        {"Exp", unary<Exp>},
-        {"Log", unary<Log>},
-        {"Erf", [](Value x) { return through_floats(x, unary<Erf>); }},
-        {"Sin", unary<Sin>},
-        {"Cos", unary<Cos>},
-        {"Tan", unary<Tan>},
-        {"Asin", unary<Asin>},
-        {"Acos", unary<Acos>},
-        {"Atan", unary<Atan>},
-        {"Sinh", unary<Sinh>},
-        {"Cosh", unary<Cosh>},
-        {"Tanh", unary<Tanh>},
-        {"Asinh", unary<Asinh>},
-        {"Acosh", unary<Acosh>},
-        {"Atanh", unary<Atanh>},
-        {"Where", [](Call& call) { return where(call.input(0), call.input(1), call.input(2)); }},
+        {"Erf", [](Value x) { return through_floats(x, erf); }},
         {"Cast", [](Call& call) { return convert(call, from_onnx_type(call.integer("to"))); }},
         {"CastLike", [](Call& call) { return convert(call, call.input(1).dtype()); }},
-        {"Equal", binary<Equal>, no_gradient},
-        {"Less", binary<Less>, no_gradient},
-        {"LessOrEqual", binary<LessOrEqual>, no_gradient},
         {"Greater", [](Value a, Value b) { return a > b; }, no_gradient},
         {"GreaterOrEqual", [](Value a, Value b) { return a >= b; }, no_gradient},
         {"IsNaN", is_nan, no_gradient},
         {"IsInf", is_infinite, no_gradient},
-        {"Not", unary<Not>, no_gradient},
-        {"And", binary<And>, no_gradient},
-        {"Or", binary<Or>, no_gradient},
-        {"Xor", binary<Xor>, no_gradient},
         {"BitwiseNot", [](Value x) { return -x - 1; }, no_gradient},
-        {"BitwiseAnd", binary<And>, no_gradient},
-        {"BitwiseOr", binary<Or>, no_gradient},
-        {"BitwiseXor", binary<Xor>, no_gradient},
+        {"BitwiseAnd", And, no_gradient},
+        {"BitwiseOr", Or, no_gradient},
+        {"BitwiseXor", Xor, no_gradient},
         {"BitCast", bit_cast, no_gradient},
         {"BitShift", bit_shift, no_gradient},
     };
+    for (const ScalarOpInfo& each : scalar_ops) {
+        if (!onnx_form(each.op).imports) continue;
+        const bool gives_floats = is_defined_on(each.op, DType::F32) && !is_comparison(each.op);
+        table.push_back({each.name, each.op, gives_floats ? Differentiable::Yes : no_gradient});
+    }
+    return table;
 }
 
 }  // namespace ortrain

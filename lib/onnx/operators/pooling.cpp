@@ -16,7 +16,7 @@ Sliding pool_of(Call& call) {
 }
 
 /// With "ceil_mode", a last position may hang over the edge, as long as it does not start in the padding.
-/// That is more trailing padding: as much as any size needs, or just enough where the size is known.
+/// The overhang is more trailing padding: as much as any size needs, or just enough where the size is known.
 Window with_overhang(Call& call, Window window, const Shape& spatial) {
     if (!call.flag("ceil_mode")) return window;
     for (int axis = 0; axis < window.rank(); ++axis) {

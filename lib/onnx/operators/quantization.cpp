@@ -5,6 +5,7 @@
 
 #include "onnx/operators/formulas.h"
 #include "onnx/operators/table.h"
+#include "ops/dequantize.h"
 #include "ops/ops.h"
 
 namespace ortrain {
@@ -80,27 +81,51 @@ Value floats_behind(Value integers) {
     return inputs[0] ? integers.graph().add(node.op, inputs) : Value();
 }
 
-Value dequantize(Call& call) {
+/// Whether those floats are quantize()'s own, which equal the integers. A step can then do without these.
+bool comes_from_quantize(Value integers) {
+    while (!is_pointwise(integers, ScalarOp::Cast)) integers = integers.node().input();
+    const Value level = integers.node().input();
+    if (!is_pointwise(level, ScalarOp::Add) || !is_pointwise(level.node().input(1), ScalarOp::Where))
+        return false;
+    const Value slope = level.node().input(1).node().input(1);
+    return is_pointwise(slope, ScalarOp::Sub) && made_by<op::StopGradient>(slope.node().input(1));
+}
+
+/// For a stored matrix of bytes, which a matmul can then read as it lies. No value for anything else.
+Value dequantized_weights(Call& call, Value scale) {
+    const Value x = call.input();
+    if (!made_by<op::Constant>(x) || x.rank() != 2 || size_of(x.dtype()) != 1 || product(x.shape()) == 0 ||
+        scale.dtype() != DType::F32)
+        return {};
+    const Value zero =
+        call.has_input(2) ? cast(call.input(2), DType::F32) : scalar(call.graph(), DType::F32, 0);
+    const Value scales = per_element(call, scale, x);
+    const Value zeros = per_element(call, zero, x);
+    if (zeros.rank() > 0 && zeros.shape() != scales.shape()) return {};
+
+    Extents block = to_extents(x.shape());
+    if (scales.rank() == 0)
+        return dequantize(x, reshape(scale, {1, 1}), zeros, {8, block[1], block[0], block[1]});
+    const int axis = normalize_axis(call.integer("axis", 1), 2);
+    block[axis] = std::max<int64_t>(call.integer("block_size", 0), 1);
+    if (scale.rank() == 2) block[1 - axis] = 1;
+    const Shape blocks{ceil_div(x.dim(0), block[0]), ceil_div(x.dim(1), block[1])};
+    return dequantize(x, reshape(scale, blocks), zeros.rank() == 0 ? zeros : reshape(zero, blocks),
+                      {8, x.dim(1).constant(), block[0], block[1]});
+}
+
+Value dequantize_linear(Call& call) {
     const Value x = call.input();
     require(is_integer(x.dtype()), "cannot dequantise {}", x.dtype());
     const Value scale = widened(call.input(1));
+    if (const Value weights = dequantized_weights(call, scale))
+        return cast(weights, type_or_scale(call, "output_dtype"));
     Value level = cast(x, scale.dtype());
-    if (const Value source = floats_behind(x)) level = level + cast(slope_of(source), scale.dtype());
+    if (const Value source = floats_behind(x))
+        level = comes_from_quantize(x) ? cast(source, scale.dtype())
+                                       : level + cast(slope_of(source), scale.dtype());
     if (call.has_input(2)) level = level - per_element(call, cast(call.input(2), scale.dtype()), x);
     return cast(level * per_element(call, scale, x), type_or_scale(call, "output_dtype"));
-}
-
-/// The numbers in rows of bytes, the lowest bits first, as float32.
-Value unpacked(Value bytes, int64_t bits) {
-    require(bytes.dtype() == DType::U8, "packed numbers must be uint8, not {}", bytes.dtype());
-    const Value whole = cast(bytes, DType::F32);
-    if (bits == 8) return whole;
-    const double base = std::exp2(bits);
-    std::vector<float> shifts;
-    for (int64_t shift = 0; shift < 8; shift += bits) shifts.push_back(static_cast<float>(std::exp2(-shift)));
-    const Value shifted =
-        floor(unsqueeze(whole, {2}) * constant(bytes.graph(), Tensor::of({8 / bits}, shifts)));
-    return flatten(shifted - floor(shifted * (1 / base)) * base, 1, 3);
 }
 
 /// The weights are [N, K], in blocks along K that each have a scale and a zero point.
@@ -113,22 +138,26 @@ Value matmul_n_bits(Call& call) {
     if (bits != 2 && bits != 4 && bits != 8) throw unsupported("'bits' is {}, and must be 2, 4 or 8", bits);
     require(inputs > 0 && outputs > 0 && block > 0, "'K', 'N' and 'block_size' must be positive");
     const Dim blocks = ceil_div(inputs, block);
-    const auto packed_rows = [&](int index, const Dim& count) {
-        const Value rows = reshape(call.input(index), {outputs, ceil_div(count * bits, 8)});
-        return slice(unpacked(rows, bits), 1, 0, count);
+    const auto bytes_of_rows = [&](int index, const Dim& count) {
+        const DType dtype = call.input(index).dtype();
+        require(dtype == DType::U8, "packed numbers must be uint8, not {}", dtype);
+        return reshape(call.input(index), {outputs, ceil_div(count * bits, 8)});
     };
-    const auto per_weight = [&](Value per_block) {
-        const Value table = cast(reshape(per_block, {outputs, blocks}), DType::F32);
-        return call.has_input(4) ? gather(table, call.input_of_rank(4, 1), 1) : repeat_each(table, 1, block);
+    // Input 4 names the block of each column, which is then a block of its own.
+    const auto table = [&](Value per_block) {
+        const Value rows = cast(reshape(per_block, {outputs, blocks}), DType::F32);
+        return call.has_input(4) ? slice(gather(rows, call.input_of_rank(4, 1), 1), 1, 0, inputs) : rows;
     };
     Value zero = scalar(call.graph(), DType::F32, std::exp2(bits - 1));
     if (call.has_input(3)) {
-        zero = per_weight(is_float(call.input(3).dtype()) ? call.input(3) : packed_rows(3, blocks));
+        zero = table(is_float(call.input(3).dtype())
+                         ? call.input(3)
+                         : slice(unpack_bits(bytes_of_rows(3, blocks), bits), 1, 0, blocks));
     }
-    const Value scale = per_weight(call.input(2));
-    const Value weights = (slice(packed_rows(1, blocks * block), 1, 0, scale.dim(1)) - zero) * scale;
+    const Value weights = dequantize(bytes_of_rows(1, blocks * block), table(call.input(2)), zero,
+                                     {static_cast<int>(bits), inputs, 1, call.has_input(4) ? 1 : block});
     const Value x = call.input();
-    const Value y = matmul(x, matrix_transpose(cast(slice(weights, 1, 0, inputs), x.dtype())));
+    const Value y = matmul(x, matrix_transpose(cast(weights, x.dtype())));
     return call.has_input(5) ? y + call.input_of_rank(5, 1) : y;
 }
 
@@ -137,10 +166,10 @@ Value matmul_n_bits(Call& call) {
 OperatorTable quantization_operators() {
     OperatorTable table = in_onnxruntime_domain({
         {"QuantizeLinear", quantize},
-        {"DequantizeLinear", dequantize},
+        {"DequantizeLinear", dequantize_linear},
         {"MatMulNBits", matmul_n_bits},
     });
-    table.insert(table.end(), {{"QuantizeLinear", quantize}, {"DequantizeLinear", dequantize}});
+    table.insert(table.end(), {{"QuantizeLinear", quantize}, {"DequantizeLinear", dequantize_linear}});
     return table;
 }
 

@@ -30,7 +30,7 @@ Value dropout_ratio(Call& call) {
         ratio = where(training, ratio, 0);
     }
     const auto fixed = as_tensor(ratio, call.options().evaluate);
-    if (!fixed) return stop_gradient(ratio);
+    if (!fixed) return stop_gradient(ratio);  // which ONNX declares non-differentiable
     require(fixed->number() >= 0 && fixed->number() < 1, "the ratio is {}, and must lie in [0, 1)",
             fixed->number());
     return fixed->number() == 0 ? Value() : constant(call.graph(), *fixed);

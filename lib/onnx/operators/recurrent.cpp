@@ -41,7 +41,7 @@ const NamedActivation& find_activation(std::string_view name) {
     throw unsupported("ortrain does not implement the activation '{}'", name);
 }
 
-/// Those of every direction in a row. Each that takes an alpha or a beta takes the next one given.
+/// The activations of every direction in a row. Each that takes an alpha or a beta takes the next one given.
 std::vector<Activation> read_activations(Call& call, const std::vector<std::string>& usual, int directions) {
     std::vector<std::string> names;
     for (int i = 0; i < directions; ++i) names.insert(names.end(), usual.begin(), usual.end());

@@ -20,7 +20,8 @@ struct Spans {
     Value bin_numbers() const { return cast(iota(start.graph(), bins), start.dtype()); }
 };
 
-/// `boxes` has rows of x1, y1, x2, y2, and `axis` is 0 for y and 1 for x.
+/// `boxes` has rows of x1, y1, x2, y2, and `axis` is 0 for y and 1 for x. As in torchvision, the boxes get
+/// no gradient.
 Spans spans_of(Call& call, Value boxes, int axis, int64_t bins) {
     require(!provably_differ(boxes.dim(1), 4), "a region needs four coordinates");
     require(bins > 0, "the result's height and width must be positive");
@@ -62,12 +63,12 @@ Value as_matrices(const Taps& taps, const Dim& extent, DType dtype) {
     return scatter_elements(Combine::Sum, zeros, move_axis(taps.indices, 0, 2), weights, 2);
 }
 
-/// For bins of any size: a product over the rows of all images, then one over the columns.
-Value mean_by_products(Value x, Value which, Taps rows, const Taps& columns) {
+/// For bins of any size: a matmul over the rows of all images, then one over the columns.
+Value mean_by_matmuls(Value x, Value which, Taps rows, const Taps& columns) {
     rows.indices = rows.indices + unsqueeze(which, {1}) * dim_value(x.graph(), x.dim(2));
     const Value down = as_matrices(rows, x.dim(0) * x.dim(2), x.dtype());
-    const Value strips = matmul(down, flatten(flatten(swap_axes(x, 1, 2), 2, 4), 0, 2));
-    const Value lines = reshape(strips, {down.dim(0), down.dim(1) * x.dim(1), x.dim(3)});
+    const Value row_means = matmul(down, flatten(flatten(swap_axes(x, 1, 2), 2, 4), 0, 2));
+    const Value lines = reshape(row_means, {down.dim(0), down.dim(1) * x.dim(1), x.dim(3)});
     const Value means = matmul(lines, matrix_transpose(as_matrices(columns, x.dim(3), x.dtype())));
     return swap_axes(reshape(means, {down.dim(0), down.dim(1), x.dim(1), means.dim(2)}), 1, 2);
 }
@@ -80,7 +81,7 @@ Value roi_align(Call& call) {
     const bool mean = call.choice("mode", {"avg", "max"}) == "avg";
     const Taps rows = bin_taps(call, spans_of(call, boxes, 0, call.integer("output_height", 1)), mean);
     const Taps columns = bin_taps(call, spans_of(call, boxes, 1, call.integer("output_width", 1)), mean);
-    if (mean && call.integer("sampling_ratio", 0) <= 0) return mean_by_products(x, which, rows, columns);
+    if (mean && call.integer("sampling_ratio", 0) <= 0) return mean_by_matmuls(x, which, rows, columns);
     const auto across = [](const Taps& taps, int axis) {
         return Taps{unsqueeze(taps.indices, {axis}), unsqueeze(taps.weights, {axis})};
     };
@@ -106,7 +107,7 @@ Value max_roi_pool(Call& call) {
     require(bins.size() == 2, "'pooled_shape' must have two entries");
     const Value boxes = slice(regions, 1, 1, regions.dim(1) - 1);
     Value y = gather(call.input_of_rank(0, 4), cast(element_at(regions, 1, 0), DType::I64), 0);
-    // Each turn pools the last axis, and then swaps it with the other.
+    // Each iteration pools the last axis, and then swaps it with the other.
     for (const int axis : {1, 0}) {
         const Value members = unsqueeze(bin_members(spans_of(call, boxes, axis, bins[axis])), {1, 2});
         const Value maxima = reduce_max(where(members, unsqueeze(y, {3}), -HUGE_VAL), {4});

@@ -1,5 +1,6 @@
 // Resize and Upsample, one axis at a time. Positions are worked out in float64, and fold into constants.
 
+#include <algorithm>
 #include <cmath>
 #include <utility>
 
@@ -186,6 +187,21 @@ std::optional<Dim> repeats_of(const Stretch& stretch, const Method& method) {
     return {};
 }
 
+/// A few taps are added one by one, which fuses with what reads the sum. A reduction would not.
+Value sum_taps(Value x, const Taps& taps, int axis) {
+    constexpr int64_t most_unrolled = 8;
+    const Value weights = unsqueeze(cast(taps.weights, x.dtype()), axis_range(2, x.rank() + 1 - axis));
+    const Dim& count = weights.dim(0);
+    if (!count.is_constant() || count.constant() > most_unrolled)
+        return squeeze(reduce_sum(gather(x, taps.indices, axis) * weights, {axis}), {axis});
+    const auto term = [&](int64_t tap) {
+        return gather(x, element_at(taps.indices, 0, tap), axis) * element_at(weights, 0, tap);
+    };
+    Value sum = term(0);
+    for (int64_t tap = 1; tap < count.constant(); ++tap) sum = sum + term(tap);
+    return sum;
+}
+
 Value blend(Value x, Value positions, const Stretch& stretch, const Method& method) {
     Filter filter = method.filter;
     if (method.antialias) {
@@ -198,9 +214,7 @@ Value blend(Value x, Value positions, const Stretch& stretch, const Method& meth
         const Value total = reduce_sum(taps.weights, {0});
         taps.weights = taps.weights / where(equal(total, 0), 1, total);
     }
-    const int axis = stretch.axis;
-    const Value weights = unsqueeze(cast(taps.weights, x.dtype()), axis_range(2, x.rank() + 1 - axis));
-    return squeeze(reduce_sum(gather(x, taps.indices, axis) * weights, {axis}), {axis});
+    return sum_taps(x, taps, stretch.axis);
 }
 
 Value resize_axis(Value x, const Stretch& stretch, const Method& method) {
@@ -217,18 +231,79 @@ Value resize_axis(Value x, const Stretch& stretch, const Method& method) {
     return where(unsqueeze(outside, axis_range(1, x.rank() - axis)), method.extrapolation, y);
 }
 
+/// A Gather moves all that follows its axis as one line, and long lines are fast. So the channels go last, as
+/// convolutions have them anyway, and the innermost axis takes its turn while the image is smallest.
+Value resize_axes(Value x, std::vector<Stretch> stretches, const Method& method) {
+    const auto is_resized = [&](int axis) { return std::ranges::count(stretches, axis, &Stretch::axis) > 0; };
+    if (is_resized(x.rank() - 1) && x.rank() > 2 && !is_resized(1)) {
+        for (Stretch& stretch : stretches) stretch.axis -= stretch.axis > 1 ? 1 : 0;
+        return move_axis(resize_axes(move_axis(x, 1, -1), std::move(stretches), method), -1, 1);
+    }
+    std::ranges::sort(stretches, {}, [](const Stretch& stretch) {
+        const bool shrinks = is_less(stretch.scale.numerator, stretch.scale.denominator) == 1;
+        return shrinks ? std::pair(0, stretch.axis) : std::pair(1, -stretch.axis);
+    });
+    for (const Stretch& stretch : stretches) x = resize_axis(x, stretch, method);
+    return x;
+}
+
+/// Whether it is linear and spaces the pixels evenly, with a whole and even number for each of the image's.
+bool is_even_enlargement(Value x, const std::vector<Stretch>& stretches, const Method& method) {
+    constexpr int64_t largest_factor = 32;
+    const auto is_even = [&](const Stretch& stretch) {
+        const auto& [top, bottom] = stretch.scale;
+        if (stretch.axis < 2 || !is_concrete({stretch.from, stretch.to, top, bottom})) return false;
+        const int64_t factor = top.constant() / bottom.constant();
+        return top == bottom * factor && stretch.to == stretch.from * factor && factor % 2 == 0 &&
+               factor <= largest_factor;
+    };
+    const bool is_centred = method.coordinates == "half_pixel" || method.coordinates == "pytorch_half_pixel";
+    return !method.nearest && !method.filter.cubic && is_centred && x.rank() <= 5 && !stretches.empty() &&
+           x.dim(1).is_constant() && x.dim(1) != 0 && std::ranges::all_of(stretches, is_even);
+}
+
+/// A depthwise transposed convolution with a tent for a window makes the result in one pass, and its gradient
+/// in another. At the borders a neighbour is missing, and the other's weight is scaled up to 1.
+Value enlarge_evenly(Value x, const std::vector<Stretch>& stretches) {
+    Graph& graph = x.graph();
+    const int axes = x.rank() - 2;
+    Window window{{}, Extents(axes, 1), Extents(axes, 1), Extents(axes, 0), Extents(axes, 0)};
+    Shape spatial(x.shape().begin() + 2, x.shape().end());
+    Value tent = full(graph, {DType::F64, Shape(x.rank(), 1)}, 1);
+    Value at_borders = cast(tent, x.dtype());
+    for (const auto& [axis, from, to, scale, crop] : stretches) {
+        const int64_t factor = to.constant() / from.constant();
+        window.strides[axis - 2] = factor;
+        window.pads_before[axis - 2] = window.pads_after[axis - 2] = factor / 2;
+        spatial[axis - 2] = to;
+        // From the nearer end of an axis, in the image's pixels.
+        const auto inset = [&](int64_t count) {
+            const Value centres =
+                unsqueeze(cast(iota(graph, count), DType::F64) + 0.5, axis_range(1, x.rank() - axis));
+            return min(centres, static_cast<double>(count) - centres) / static_cast<double>(factor);
+        };
+        tent = tent * inset(2 * factor);
+        at_borders = at_borders * cast(1 / min(inset(to.constant()) + 0.5, 1), x.dtype());
+    }
+    Shape filters = tent.shape();
+    filters[0] = x.dim(1);
+    const Value weights = expand(cast(tent, x.dtype()), filters);
+    return conv_grad_input(x, weights, window, x.dim(1).constant(), spatial) * at_borders;
+}
+
 Value resize(Call& call) {
     const Method method = method_of(call);
     std::vector<Stretch> stretches = stretches_of(call);
     if (method.coordinates == "tf_crop_and_resize") add_crops(call, stretches);
     const DType dtype = call.input().dtype();
     const bool blends_integers = !method.nearest && !is_float(dtype);
-    Value y = blends_integers ? cast(call.input(), DType::F64) : call.input();
-    for (const Stretch& stretch : stretches) {
-        const bool stays = stretch.scale.numerator == stretch.scale.denominator && !stretch.crop;
-        if (!stays) y = resize_axis(y, stretch, method);
-    }
-    if (!blends_integers) return y;
+    std::erase_if(stretches, [](const Stretch& stretch) {
+        return stretch.scale.numerator == stretch.scale.denominator && !stretch.crop;
+    });
+    if (dtype == DType::F32 && is_even_enlargement(call.input(), stretches, method))
+        return enlarge_evenly(call.input(), stretches);
+    if (!blends_integers) return resize_axes(call.input(), stretches, method);
+    const Value y = resize_axes(cast(call.input(), DType::F64), stretches, method);
     const auto bound = [&](Combine combine) {
         return cast(identity_of(call.graph(), combine, dtype), DType::F64);
     };

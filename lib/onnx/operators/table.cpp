@@ -4,6 +4,8 @@
 #include <array>
 #include <utility>
 
+#include "ops/pointwise.h"
+
 namespace ortrain {
 namespace {
 
@@ -48,6 +50,13 @@ OperatorTable gather_families() {
 }
 
 }  // namespace
+
+Decomposition::Decomposition(ScalarOp function)
+    : build_([function](Call& call) {
+          Values operands;
+          for (int i = 0; i < arity(function); ++i) operands.push_back(call.input(i));
+          return Items{call.graph().add(op::Pointwise{function}, std::move(operands))};
+      }) {}
 
 Decomposition::Build Decomposition::adapt(Value (*function)(Value)) {
     return [function](Call& call) { return Items{function(call.input())}; };

@@ -5,15 +5,17 @@
 #include <vector>
 
 #include "onnx/operators/call.h"
+#include "ops/scalar.h"
 
 namespace ortrain {
 
 /// Builds a node's outputs from core operators. It is made from a plain function or a lambda that captures
-/// nothing, with any of the signatures below.
+/// nothing, with any of the signatures below, or from the ScalarOp that takes the node's inputs.
 class Decomposition {
 public:
     template <class Function>
     Decomposition(Function function) : build_(adapt(+function)) {}
+    Decomposition(ScalarOp function);
 
     Items operator()(Call& call) const { return build_(call); }
 

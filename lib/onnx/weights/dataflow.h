@@ -10,7 +10,7 @@ namespace ortrain {
 
 /// Who makes and who reads each value of a graph and its subgraphs, in which no two values share a name.
 ///
-/// It points into the graph.
+/// A Dataflow points into its graph.
 class Dataflow {
 public:
     struct Reader {
@@ -65,7 +65,7 @@ bool is_one_of(const OnnxNode& node, std::initializer_list<std::string_view> op_
 /// Whether the node's outputs hold elements of this input, moved, repeated or rounded but not combined.
 bool rearranges(const OnnxNode& node, size_t slot);
 
-/// Its first output, or no name.
+/// The node's first output, or no name.
 std::string_view result_of(const OnnxNode& node);
 
 }  // namespace ortrain

@@ -14,7 +14,7 @@ namespace ortrain {
 /// A pattern that matches nothing is an Error.
 std::map<std::string, Tensor> choose_untied(const std::vector<Judged>& tensors, const TieOptions& options);
 
-/// Ties each embedding table to its copy in a matrix product, unless the user unties either. Returns a note
+/// Ties each embedding table to its copy in a matmul, unless the user unties either. Returns a note
 /// for each tie.
 std::vector<std::string> tie_embeddings(std::vector<Judged>& tensors, const TieOptions& options);
 

@@ -108,13 +108,13 @@ bool is_elementwise(const OnnxNode& node, size_t slot) {
 
 /// The operators that a value soon runs into. A set of bits.
 struct Ahead {
-    enum : uint32_t { Sine = 1, Cosine = 2, Softmax = 4, Convolution = 8, Product = 16 };
+    enum : uint32_t { Sine = 1, Cosine = 2, Softmax = 4, Convolution = 8, MatMul = 16 };
 };
 
-/// One sweep from the outputs back, so that a value's uses are known before those of what it is made from.
-class Sweep {
+/// One pass from the outputs back, so that a value's uses are known before those of what it is made from.
+class UseAnalysis {
 public:
-    explicit Sweep(const Dataflow& flow) : flow_(flow), layers_(flow) {}
+    explicit UseAnalysis(const Dataflow& flow) : flow_(flow), layers_(flow) {}
 
     std::unordered_map<std::string_view, uint32_t> run() && {
         for (auto each = flow_.nodes().rbegin(); each != flow_.nodes().rend(); ++each) {
@@ -150,7 +150,7 @@ private:
         if (node.op_type == "Softmax") return Ahead::Softmax;
         if (is_one_of(node, {"Conv", "FusedConv", "NhwcConv"})) return Ahead::Convolution;
         if (use_of_slot(node, slot) == Use::Factor || is_one_of(node, {"RNN", "GRU", "LSTM"}))
-            return Ahead::Product;
+            return Ahead::MatMul;
         if (rearranges(node, slot)) return beyond;
         return is_elementwise(node, slot) ? beyond & ~(Ahead::Sine | Ahead::Cosine) : 0;
     }
@@ -200,7 +200,7 @@ private:
     static bool scales_input(const OnnxNode& node, const OnnxNode* before, uint32_t ahead) {
         if (ahead & Ahead::Convolution) return true;
         const bool was_centred = before && before->op_type == "Sub";
-        return (ahead & Ahead::Product) &&
+        return (ahead & Ahead::MatMul) &&
                (is_one_of(node, {"Sub", "Div"}) || (node.op_type == "Mul" && was_centred));
     }
 
@@ -222,6 +222,8 @@ private:
 
 }  // namespace
 
-std::unordered_map<std::string_view, uint32_t> find_uses(const Dataflow& flow) { return Sweep(flow).run(); }
+std::unordered_map<std::string_view, uint32_t> find_uses(const Dataflow& flow) {
+    return UseAnalysis(flow).run();
+}
 
 }  // namespace ortrain

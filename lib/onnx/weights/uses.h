@@ -12,7 +12,7 @@ namespace ortrain {
 struct Use {
     enum : uint32_t {
         Layer = 1 << 0,          ///< the weight or bias of a convolution, a recurrent cell or a fused layer
-        Factor = 1 << 1,         ///< a matrix of a product
+        Factor = 1 << 1,         ///< A or B of a matmul
         Affine = 1 << 2,         ///< the scale or shift of a normalisation
         Slope = 1 << 3,          ///< of a PRelu
         Bias = 1 << 4,           ///< added to the result of a linear layer

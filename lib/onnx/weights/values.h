@@ -5,7 +5,7 @@
 /// What a stored tensor's own elements give away.
 namespace ortrain {
 
-/// It has elements, and all have the same bits.
+/// Whether the tensor has elements, and all have the same bits.
 bool is_uniform(const Tensor& tensor);
 
 /// Some element is large enough to hide a score from a softmax, and the others are all alike.
@@ -17,7 +17,8 @@ bool is_binary(const Tensor& tensor);
 /// As the slopes of ALiBi are. Just over half of it decides, since a second series may fill it up.
 bool is_geometric_series(const Tensor& tensor);
 
-/// Its first column is the sine or cosine of the row number, as in rotary and sinusoidal position tables.
+/// Whether the tensor's first column is the sine or cosine of the row number, as in rotary and sinusoidal
+/// position tables.
 bool is_sinusoid_table(const Tensor& tensor);
 
 /// Of a matrix.

@@ -1,0 +1,72 @@
+#include "commands/inference.h"
+
+#include <cmath>
+
+#include "base/files.h"
+#include "base/overwrite.h"
+#include "commands/open_task.h"
+#include "engine/options.h"
+#include "formats/elements.h"
+#include "tasks/registry.h"
+#include "train/trainer.h"
+
+namespace ortrain {
+namespace {
+
+/// The greatest of some NaNs would be a class like any other.
+void refuse_nan(const std::string& target, const Tensor& predictions, const Dataset& data) {
+    if (!first_outside(predictions, value_range(predictions.dtype()))) return;
+    for (int64_t at = 0; at < predictions.size(); ++at) {
+        if (!std::isnan(predictions.number(at))) continue;
+        throw over_limit(
+            "{}: {}: the model's '{}' is NaN; check that the example is in the range that the model takes, "
+            "or drop it",
+            data.source(), data.example_name(at / (predictions.size() / data.examples())), target);
+    }
+}
+
+TrainingPlan plan_inference(const ModelSource& source, const InferenceOptions& options, Work work,
+                            const Log& log) {
+    if (options.plan.data.empty())
+        throw bad_input("there is nothing to {} on; add --data PATH",
+                        work == Work::Predict ? "predict" : "score");
+    return TrainingPlan::for_inference(open_task(source, options.settings, log), work, options.plan, log);
+}
+
+}  // namespace
+
+void declare(OptionSet& options, InferenceOptions& inference) {
+    declare(options, inference.plan.format);
+    declare_task_options(options, inference.settings);
+    declare(options, inference.plan.sizes);
+    declare(options, inference.plan.provider);
+}
+
+Evaluation evaluate_model(const ModelSource& source, const InferenceOptions& options, const Log& log) {
+    const TrainingPlan plan = plan_inference(source, options, Work::Evaluate, log);
+    Evaluation evaluation = Trainer(plan, log).evaluate(*plan.inference());
+    if (std::isfinite(evaluation.loss)) return evaluation;
+    throw over_limit("the loss on {} is {}; check the scale of the data, and that --loss suits the model",
+                     options.plan.data.string(), std::isnan(evaluation.loss) ? "NaN" : "infinite");
+}
+
+std::string predict_with_model(const ModelSource& source, const InferenceOptions& options,
+                               const std::filesystem::path& output, const Log& log) {
+    const TrainingPlan plan = plan_inference(source, options, Work::Predict, log);
+    refuse_overwrite("-o", output, plan.files());
+    if (!output.empty()) const AtomicFile trial(output);
+    const Predictions predictions{*plan.inference()->examples.data, plan.options().format.preprocessing,
+                                  plan.main_step().answers, Trainer(plan, log).predict(*plan.inference())};
+    for (const auto& [target, answers] : predictions.arrays) refuse_nan(target, answers, predictions.data);
+    if (output.empty()) return plan.task().table_of(predictions);
+    if (output.extension() == ".npz") {
+        write_npz(output, predictions.arrays);
+    } else {
+        AtomicFile file(output);
+        file.write(plan.task().table_of(predictions));
+        file.commit();
+    }
+    return {};
+}
+
+}  // namespace ortrain

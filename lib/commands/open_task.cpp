@@ -1,0 +1,58 @@
+#include "commands/open_task.h"
+
+#include "grad/edited_graph.h"
+#include "model/provenance.h"
+#include "model/signature.h"
+#include "tasks/registry.h"
+#include "tasks/supervised.h"
+
+namespace ortrain {
+namespace {
+
+ModelSetup from_training_graph(const Model& graph, const Model::Recipe& recipe, const Settings& settings,
+                               const Log& log) {
+    Settings stored;
+    try {
+        stored = Settings::parse(recipe.settings);
+    } catch (const Error& error) {
+        throw error.within(graph.path().string());
+    }
+    check_unedited(graph, recipe.source, stored);
+    stored.override_with(settings);
+    ModelSetup setup = ModelSetup::of({recipe.source}, std::move(stored), log);
+    setup.path = graph.path();
+    return setup;
+}
+
+bool asks_for_another(const Settings& settings, const Settings& known) {
+    const std::string_view task = known.losses.empty() ? known.task : task_of(*known.losses.front());
+    return (!settings.targets.empty() && settings.targets != known.targets) ||
+           (!settings.task.empty() && settings.task != task);
+}
+
+}  // namespace
+
+ModelSetup open_setup(const ModelSource& source, const Settings& settings, const Log& log) {
+    const Model& model = source.model;
+    if (const std::optional<Model::Recipe> recipe = model.recipe())
+        return from_training_graph(model, *recipe, settings, log);
+    if (settings.names_a_loss() || settings.new_head) return ModelSetup::of(source, settings, log);
+
+    Settings known = known_loss(model);
+    if (asks_for_another(settings, known)) return ModelSetup::of(source, settings, log);
+    const std::vector<double> weights = known.loss_weights;
+    known.override_with(settings);
+    if (known.loss_weights.empty()) known.loss_weights = weights;
+    ModelSetup setup = ModelSetup::of(source, known, log);
+    // A record that names no loss is from before the labels had a say, when one output meant mse.
+    if (is_trained(model) && !known.names_a_loss() && known.task.empty() &&
+        Signature::of(setup).default_loss == &mse_loss)
+        setup.settings.losses = {&mse_loss};
+    return setup;
+}
+
+TaskPtr open_task(const ModelSource& source, const Settings& settings, const Log& log) {
+    return make_task(open_setup(source, settings, log));
+}
+
+}  // namespace ortrain

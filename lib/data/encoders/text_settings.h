@@ -1,0 +1,41 @@
+#pragma once
+
+#include <filesystem>
+#include <nlohmann/json_fwd.hpp>
+#include <optional>
+
+#include "base/wording.h"
+#include "options/option.h"
+
+namespace ortrain {
+
+struct TextOptions {
+    Names text_columns;  ///< two for a pair
+    std::string prompt_column;
+    std::string response_column;
+    std::filesystem::path tokenizer;
+    std::string end_token;
+    std::optional<int64_t> max_length;
+
+    Names given_flags() const;
+};
+
+void declare(OptionSet& set, TextOptions& options);
+
+/// How text becomes tokens, as a trained model records it.
+struct TextState {
+    std::string tokenizer;  ///< the contents of its file
+    int64_t max_length = 0;
+    Names columns;
+    std::string prompt_column;
+    std::string response_column;
+    std::string chat_template;  ///< for the model's users: the tokenizer decides it
+    std::optional<int32_t> end_id;
+    std::optional<int32_t> padding_id;
+    bool lowercase = false;  ///< before the tokenizer sees it
+
+    static TextState from_json(const nlohmann::json& json);
+    nlohmann::json to_json(int version) const;
+};
+
+}  // namespace ortrain

@@ -1,0 +1,131 @@
+#include "data/encoders/token_arrays.h"
+
+#include <numeric>
+
+#include "formats/elements.h"
+#include "formats/hash.h"
+
+namespace ortrain {
+namespace {
+
+enum class Role { Ids, Mask, Types, Positions, Zeros, Labels };
+
+constexpr int32_t ignored_label = -100;
+
+Role role_of(const FieldSpec& input) {
+    const auto has = [&](std::string_view part) { return input.name.find(part) != std::string::npos; };
+    if (has("mask")) return Role::Mask;
+    if (has("type") || has("segment")) return Role::Types;
+    return has("position") ? Role::Positions : Role::Ids;
+}
+
+class TokenArray : public LazyArray {
+public:
+    TokenArray(std::shared_ptr<const PaddedTokens> padded, Role role)
+        : padded_(std::move(padded)), role_(role) {}
+
+    int64_t examples() const override { return padded_->tokens.examples(); }
+    Extents shape() const override { return {padded_->longest}; }
+
+    std::vector<RaggedAxis> ragged_axes() const override {
+        if (!padded_->ragged_length) return {};
+        return {{0, *padded_->ragged_length}};
+    }
+
+    void write(int64_t row, const Selection& selection, DType dtype, std::byte* to) const override {
+        const Tokens& tokens = padded_->tokens;
+        const std::optional<int> ragged = padded_->ragged_length;
+        const int64_t length =
+            ragged && !selection.lengths.empty() ? selection.lengths[*ragged] : padded_->longest;
+        ensure(tokens.length(row) <= length, "an example fits its batch");
+        std::vector<int32_t> values(length, role_ == Role::Ids      ? padded_->padding
+                                            : role_ == Role::Labels ? ignored_label
+                                                                    : 0);
+        for (int64_t at = 0; at < tokens.length(row); ++at) values[at] = value(tokens.starts[row] + at);
+        if (role_ == Role::Positions) std::iota(values.begin(), values.end(), 0);
+        convert_elements({DType::I32, reinterpret_cast<const std::byte*>(values.data()), length, 1}, dtype,
+                         to);
+    }
+
+    void check_range(int64_t count, std::string_view what) const override {
+        int64_t largest = role_ == Role::Positions ? padded_->longest - 1
+                          : role_ == Role::Ids     ? padded_->padding
+                                                   : 0;
+        for (int64_t at = 0; at < std::ssize(padded_->tokens.ids); ++at)
+            largest = std::max<int64_t>(largest, value(at));
+        if (largest < count) return;
+        if (role_ == Role::Positions)
+            throw bad_input("the model has {} positions; add --max-length {}", count, count);
+        if (role_ == Role::Types)
+            throw bad_input("the model has too few token types for a pair; name one --text-column");
+        throw bad_input(
+            "the tokenizer gives the id {}, but the model has {} {}; use the model's own tokenizer.json",
+            largest, count, what);
+    }
+
+private:
+    int32_t value(int64_t at) const {
+        const Tokens& tokens = padded_->tokens;
+        switch (role_) {
+            case Role::Ids: return tokens.ids[at];
+            case Role::Mask: return 1;
+            case Role::Types: return tokens.tags[at];
+            case Role::Labels: return tokens.tags[at] != 0 ? tokens.ids[at] : ignored_label;
+            default: return 0;
+        }
+    }
+
+    std::shared_ptr<const PaddedTokens> padded_;
+    Role role_;
+};
+
+}  // namespace
+
+std::vector<int32_t> Tokens::lengths() const {
+    std::vector<int32_t> lengths(examples());
+    for (int64_t row = 0; row < examples(); ++row) lengths[row] = static_cast<int32_t>(length(row));
+    return lengths;
+}
+
+std::optional<int64_t> fixed_length(const Reading& reading) {
+    std::optional<int64_t> length;
+    int64_t takers = 0;
+    for (const FieldSpec& input : reading.inputs()) {
+        const bool ids = role_of(input) == Role::Ids;
+        if (input.shape.size() != 1 || (ids && (!is_integer(input.dtype) || ++takers > 1))) {
+            throw bad_input(
+                "text gives ids, a mask, token types and positions, but the model also takes '{}', of {} {}; "
+                "export it with those alone, or drop --tokenizer",
+                input.name, input.dtype, format_wanted(input.shape));
+        }
+        if (input.shape.front() != FieldSpec::any) length = input.shape.front();
+    }
+    if (takers == 0) throw bad_input("the model has no input for token ids; drop --tokenizer");
+    return length;
+}
+
+bool takes_mask(const Reading& reading) {
+    return std::ranges::count(reading.inputs(), Role::Mask, role_of) > 0;
+}
+
+void add_token_arrays(const std::shared_ptr<const PaddedTokens>& padded, const std::string& prefix,
+                      Reading& reading) {
+    Contents& contents = reading.contents;
+    const Tokens& tokens = padded->tokens;
+    contents.lazy_hash =
+        hash_of(tokens.ids, hash_of(tokens.tags, hash_of(tokens.starts, contents.lazy_hash)));
+    const int64_t bytes =
+        std::ssize(tokens.ids) * (sizeof(int32_t) + 1) + std::ssize(tokens.starts) * sizeof(int64_t);
+    contents.lazy_bytes += bytes;
+    contents.loading_bytes += bytes;  // a vector is copied as it grows
+
+    for (const FieldSpec& input : reading.inputs()) {
+        const Role role = role_of(input);
+        contents.lazy[prefix + input.name] = std::make_shared<TokenArray>(
+            padded, padded->has_scores && role == Role::Types ? Role::Zeros : role);
+    }
+    if (padded->has_scores)
+        contents.lazy[prefix + "labels"] = std::make_shared<TokenArray>(padded, Role::Labels);
+}
+
+}  // namespace ortrain

@@ -1,0 +1,130 @@
+#include "data/read_records.h"
+
+#include "data/encoders/features.h"
+#include "data/encoders/labelled_texts.h"
+#include "data/encoders/language_texts.h"
+#include "data/encoders/number_fields.h"
+#include "data/encoders/table_labels.h"
+#include "data/encoders/text_columns.h"
+#include "data/encoders/text_encoder.h"
+#include "data/encoders/tokenizer_files.h"
+#include "data/flat_records.h"
+#include "data/sources/csv_records.h"
+#include "data/sources/json_records.h"
+#include "data/sources/text_lines.h"
+#include "formats/text_file.h"
+
+namespace ortrain {
+namespace {
+
+namespace fs = std::filesystem;
+
+using Labels = DataNeeds::Labels;
+
+/// "y" is as often a value.
+Names usual_label_columns() { return {label_column_names.begin(), label_column_names.end() - 1}; }
+
+ExpectedColumns expected_columns(const Reading& reading) {
+    const DataOptions& options = reading.options;
+    const Preprocessing& settled = reading.settled;
+    ExpectedColumns expected{.chosen = {options.prompt_column, options.response_column},
+                             .usual = usual_label_columns(),
+                             .numbered = settled.numbered_columns};
+    const auto add = [](Names& names, const auto& more) {
+        names.insert(names.end(), more.begin(), more.end());
+    };
+    for (const Names* more :
+         {&options.label_columns, &options.feature_columns, &options.text_columns, &settled.label_columns})
+        add(expected.chosen, *more);
+    for (const Feature& feature : settled.features) expected.chosen.push_back(feature.column);
+    if (const auto& text = settled.text) {
+        add(expected.chosen, text->columns);
+        add(expected.chosen, Names{text->prompt_column, text->response_column});
+    }
+    for (const FieldSpec& field : reading.needs.extra) expected.usual.push_back(field.name);
+    if (takes_text(reading)) {
+        add(expected.usual, text_column_names);
+        add(expected.usual, prompt_column_names);
+        add(expected.usual, response_column_names);
+    }
+    return expected;
+}
+
+/// Whether the labels that are wanted need columns. Optional ones do only if the file seems to have them.
+bool has_label_columns(std::string_view text, const Reading& reading) {
+    if (!reading.wants_labels() || reading.needs.labels == Labels::NextTokens) return false;
+    return !reading.needs.labels_are_optional || !reading.options.label_columns.empty() ||
+           has_column_among(text, reading.settled.label_columns) ||
+           has_column_among(text, usual_label_columns());
+}
+
+bool is_plain_text(const fs::path& path, std::string_view text, const Reading& reading) {
+    const DataOptions& options = reading.options;
+    const bool columns =
+        !options.text_columns.empty() || !options.prompt_column.empty() || !options.response_column.empty();
+    return takes_text(reading) && !columns && !has_extension(path, {".csv", ".tsv"}) &&
+           !has_label_columns(text, reading);
+}
+
+void encode_for_task(const Records& records, Reading& reading) {
+    // Only the task knows what it makes of these.
+    reading.use_flags<LabelOptions>();
+    reading.use_flag("--ignore-column");
+    reading.needs.encode(records, reading);
+    if (std::vector<int64_t>& lines = reading.contents.lines; lines.empty()) {
+        records.scan([&](const Records::Row& row) {
+            if (!reading.left_out.contains(row.number)) lines.push_back(row.line);
+        });
+    }
+}
+
+void encode_records(const Records& records, Reading& reading) {
+    if (reading.needs.encode) {
+        encode_for_task(records, reading);
+    } else if (!takes_text(reading)) {
+        encode_features(FlatRecords(records), reading);
+    } else if (reading.needs.labels == Labels::NextTokens) {
+        encode_language_texts(records, reading);
+    } else {
+        encode_labelled_texts(FlatRecords(records), reading);
+    }
+    if (!reading.needs.extra.empty()) encode_extra_fields(FlatRecords(records), reading);
+}
+
+void encode_plain_text(std::string_view text, Reading& reading) {
+    if (reading.needs.labels == Labels::NextTokens && !reading.needs.encode)
+        return encode_document(text, reading);
+    reading.lack_labels();
+    const TextLines lines(text);
+    reading.needs.encode ? encode_for_task(lines, reading) : TextEncoder(reading).encode(lines, 0);
+}
+
+}  // namespace
+
+void read_records(const fs::path& path, const MappedFile& file, Reading& reading) {
+    const TextFile decoded(file, reading.options.encoding);
+    reading.use_flags<SourceOptions>();
+    reading.contents.loading_bytes += decoded.peak_bytes();
+    const std::string_view text = decoded.text();
+    if (trimmed(text).empty()) throw bad_input("it is empty; add the examples");
+    const bool takes_ids = reading.needs.labels == Labels::NextTokens ||
+                           std::ranges::count(reading.needs.inputs, "input_ids", &FieldSpec::name) > 0;
+    if (takes_ids && !takes_text(reading)) throw missing_tokenizer();
+
+    if (is_json_records(text) || has_extension(path, {".json", ".jsonl", ".ndjson"})) {
+        const std::unique_ptr<Records> records = open_json_records(text, reading);
+        evict_pages(file.bytes());  // the records have their own copy
+        encode_records(*records, reading);
+    } else if (is_plain_text(path, text, reading)) {
+        encode_plain_text(text, reading);
+    } else {
+        encode_records(*open_csv(text, expected_columns(reading), reading), reading);
+    }
+}
+
+bool has_extension(fs::path path, std::initializer_list<std::string_view> extensions) {
+    if (path.extension() == ".gz") path.replace_extension();
+    return std::ranges::count(extensions, folded(path.extension().string())) > 0;
+}
+
+}  // namespace ortrain

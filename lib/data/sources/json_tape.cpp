@@ -1,0 +1,158 @@
+#include "data/sources/json_tape.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <utility>
+
+#include "base/error.h"
+
+namespace ortrain {
+namespace {
+
+using Json = nlohmann::json;
+using Kind = Cell::Kind;
+
+/// The length of the object that `text` starts with, by its brackets alone. All of it, if they never close.
+size_t object_size(std::string_view text) {
+    int64_t depth = 0;
+    bool quoted = false;
+    for (size_t at = 0; at < text.size(); ++at) {
+        const char letter = text[at];
+        if (letter == '\\') ++at;
+        if (letter == '"') quoted = !quoted;
+        if (quoted) continue;
+        if (letter == '{') ++depth;
+        if (letter == '}' && --depth == 0) return at + 1;
+    }
+    return text.size();
+}
+
+/// Writes what the parser meets onto a tape. Outside any list, an object only lends its name to its values.
+class Recorder : public nlohmann::json_sax<Json> {
+public:
+    explicit Recorder(JsonTape& tape) : tape_(tape) {}
+
+    bool null() override { return add(Kind::Empty); }
+    bool boolean(bool value) override { return add(Kind::Boolean, value ? "true" : "false"); }
+    bool number_integer(int64_t value) override { return add(Kind::Number, std::to_string(value)); }
+    bool number_unsigned(uint64_t value) override { return add(Kind::Number, std::to_string(value)); }
+    bool number_float(double, const std::string& text) override { return add(Kind::Number, text); }
+    bool string(std::string& value) override { return add(Kind::Text, value); }
+    bool binary(Json::binary_t&) override { bug("text has no binary values"); }
+
+    bool start_object(size_t) override { return open(Kind::Record); }
+    bool start_array(size_t) override { return open(Kind::List); }
+    bool end_object() override { return close(); }
+    bool end_array() override { return close(); }
+
+    bool key(std::string& name) override {
+        step_to(name);
+        if (container() != nullptr) key_ = number_in(tape_.keys, name);
+        return true;
+    }
+
+    bool parse_error(size_t, const std::string&, const Json::exception& failure) override {
+        // The parser's own position counts from the record, and what it last read may be very long.
+        std::string_view reason = failure.what();
+        if (const size_t dash = reason.find(" - "); dash != std::string_view::npos)
+            reason.remove_prefix(dash + 3);
+        reason = reason.substr(0, std::min<size_t>(reason.find(';'), 100));
+        if (reason == "invalid literal") reason = "it has a bare word, such as NaN or True";
+        throw bad_input("the record is not JSON ({}); mend it, or drop it", reason);
+    }
+
+private:
+    struct Level {
+        size_t prefix;               ///< the length of its own path
+        JsonTape::Value* container;  ///< null outside any list
+    };
+
+    static uint32_t number_in(Dictionary& names, std::string_view name) {
+        const int64_t number = names.add(name);
+        if (number >= most_columns)
+            throw bad_input("the records have over {} different fields; drop those that are not needed",
+                            most_columns);
+        return number;
+    }
+
+    static void count(uint32_t& counter) {
+        if (++counter == 0) throw bad_input("the record has too many values; split it");
+    }
+
+    JsonTape::Value* container() const { return levels_.empty() ? nullptr : levels_.back().container; }
+
+    void step_to(std::string_view name) {
+        path_.resize(levels_.back().prefix);
+        path_.append(levels_.size() > 1 ? "." : "").append(name);
+        if (path_.size() > 1000)
+            throw bad_input("the name {} is too long or too deeply nested; shorten it", shown(path_));
+    }
+
+    bool open(Kind kind) {
+        if (levels_.empty()) path_.clear();
+        JsonTape::Value* const outer = container();
+        const bool is_value = kind == Kind::List || outer != nullptr;
+        if (is_value) add(kind);
+        if (is_value && outer == nullptr) tape_.list_columns.insert(tape_.values.back().name);
+        if (outer != nullptr && outer->kind == Kind::List) step_to(std::to_string(outer->size - 1));
+        levels_.push_back({path_.size(), is_value ? &tape_.values.back() : nullptr});
+        return true;
+    }
+
+    bool close() {
+        levels_.pop_back();
+        return true;
+    }
+
+    bool add(Kind kind, std::string_view text = {}) {
+        if (!std::in_range<uint32_t>(text.size()))
+            throw bad_input("{} is over 4 GiB; split it", shown(path_));
+        JsonTape::Value* const outer = container();
+        JsonTape::Record& record = tape_.records.back();
+        count(outer != nullptr ? record.items : record.cells);
+        if (outer != nullptr) ++outer->size;
+        tape_.values.push_back({kind, outer != nullptr ? key_ : number_in(tape_.columns, path_),
+                                static_cast<uint32_t>(text.size())});
+        tape_.text += text;
+        return true;
+    }
+
+    JsonTape& tape_;
+    std::string path_;
+    uint32_t key_ = 0;
+    std::vector<Level> levels_;
+};
+
+}  // namespace
+
+JsonTape JsonTape::parse(std::string_view json) {
+    const bool in_array = trimmed(json).starts_with('[');
+    const std::string_view between = in_array ? " \t\r\n,[]" : " \t\r\n,";
+    if (in_array && !trimmed(json).ends_with(']'))
+        throw bad_input("its array is never closed; copy the file again");
+    JsonTape tape;
+    tape.text.reserve(json.size());
+    Recorder recorder(tape);
+    int64_t line = 1;
+    const auto advance = [&](size_t count) {
+        line += std::ranges::count(json.substr(0, count), '\n');
+        json.remove_prefix(count);
+    };
+    for (size_t start = 0; (start = json.find_first_not_of(between)) != std::string_view::npos;) {
+        advance(start);
+        if (!json.starts_with('{'))
+            throw bad_input(
+                "line {}: it is not a JSON object; write each example as {{\"name\": value, ...}}", line);
+        const std::string_view record = json.substr(0, object_size(json));
+        tape.records.push_back({line});
+        try {
+            Json::sax_parse(record, &recorder);
+        } catch (const Error& error) {
+            throw error.within(fmt::format("line {}", line));
+        }
+        advance(record.size());
+    }
+    return tape;
+}
+
+}  // namespace ortrain

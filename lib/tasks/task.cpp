@@ -1,0 +1,46 @@
+#include "tasks/task.h"
+
+#include "tasks/per_example.h"
+
+namespace ortrain {
+
+std::vector<Model> Task::models() const {
+    std::vector<Model> all{model};
+    for (const Module& frozen : frozen_modules()) all.push_back(frozen.model);
+    return all;
+}
+
+Objective build_objective(Graph& graph, const Task& task, const ObjectiveOptions& options) {
+    if (options.call.batching == Batching::Accumulated) {
+        ObjectiveOptions single = options;
+        single.call.batching = Batching::AsDeclared;
+        for (auto& [name, shape] : single.call.shapes) shape.front() = 1;
+        return accumulate(build_objective(graph, task, single),
+                          options.call.shapes.begin()->second.front().constant());
+    }
+    try {
+        const OriginScope origin(graph, {"loss"});
+        Batch batch(graph, options);
+        Objective objective = task.objective(batch);
+        objective.forward = batch.forward();
+        objective.shared = batch.shared();
+        objective.loss = total_loss(objective.heads);
+        return objective;
+    } catch (const Error& error) {
+        throw error.within(task.path.string());
+    }
+}
+
+std::string unused_name(const std::string& name, const ModelSetup& setup,
+                        const std::set<std::string>& taken) {
+    const OnnxGraph& graph = setup.model.graph();
+    const auto is_used = [&](const std::string& candidate) {
+        return taken.contains(candidate) || graph.initializers.contains(candidate) ||
+               std::ranges::count(graph.inputs, candidate, &OnnxValue::name) > 0;
+    };
+    std::string candidate = name;
+    for (int number = 2; is_used(candidate); ++number) candidate = fmt::format("{}_{}", name, number);
+    return candidate;
+}
+
+}  // namespace ortrain
