@@ -85,7 +85,9 @@ Value in_four_axes(Value x, const Shape& whole, int head_axes) {
 /// mask share this too.
 Value as_library_bias(Value bias, const Shape& scores, DType dtype) {
     const int64_t keys = scores.back().constant();
-    const Value rows = expand(cast(max(bias, hiding_bias), dtype), scores);
+    // Softmax ignores what a row has in common. Without that, a bias such as ALiBi's survives rounding.
+    const Value finite = max(bias, 2 * hiding_bias);
+    const Value rows = expand(cast(max(finite - reduce_max(finite, {3}), hiding_bias), dtype), scores);
     return slice(pad_axis(rows, -1, 0, align_up(keys, 8) - keys), -1, 0, keys);
 }
 
@@ -158,8 +160,7 @@ private:
         Shape scores = q.shape();
         scores.back() = node.input(1).dim(-2);
         const MaskFacts& mask = facts_of(bias, scores);
-        // cuDNN does not train on a single query, which is all that a classifier's last layer may be left
-        // with.
+        // cuDNN does not train on a single query, such as a classifier's last layer is left with.
         const Dim& queries = q.dim(-2);
         if (queries == 1) inputs[0] = pad_axis(inputs[0], 2, 0, 7);
         if (!mask.is_otherwise_zero)

@@ -105,6 +105,18 @@ TEST_CASE("a model in fp16 has flash attention, though it takes its softmax in f
                                evaluate(y, masks.feeds).numbers()) < 0x1p-9);
 }
 
+TEST_CASE("a bias that grows with the key's position loses nothing to rounding") {
+    Masks masks;
+    const Value x = cast(masks.real({2, length, 8}), DType::F16);
+    const Value slope = 4000 + 0.5 * cast(positions(masks.graph, {length, length}, 1), DType::F32);
+    const Value scores = cast(matmul(x, matrix_transpose(x)), DType::F32);
+    const Value y =
+        matmul(cast(softmax(scores + (slope + masks.hiding(masks.is_past, lowest)), 2), DType::F16), x);
+    REQUIRE(all_behind<op::FlashAttention>(Values{flashed(y)}).size() == 1);
+    CHECK(testing::worst_error(evaluate(flashed(y), masks.feeds).numbers(),
+                               evaluate(y, masks.feeds).numbers()) < 0x1p-9);
+}
+
 TEST_CASE("a single query is padded, and keeps its values and gradients") {
     Masks masks;
     const Values wrt{masks.real({2, 3, 1, 8}), masks.real({2, 3, length, 8})};
