@@ -107,14 +107,14 @@ TEST_CASE("a model in fp16 has flash attention, though it takes its softmax in f
 
 TEST_CASE("a bias that grows with the key's position loses nothing to rounding") {
     Masks masks;
-    const Value x = cast(masks.real({2, length, 8}), DType::F16);
+    const Value x = masks.real({2, length, 8});
     const Value slope = 4000 + 0.5 * cast(positions(masks.graph, {length, length}, 1), DType::F32);
-    const Value scores = cast(matmul(x, matrix_transpose(x)), DType::F32);
-    const Value y =
-        matmul(cast(softmax(scores + (slope + masks.hiding(masks.is_past, lowest)), 2), DType::F16), x);
-    REQUIRE(all_behind<op::FlashAttention>(Values{flashed(y)}).size() == 1);
+    const Value bias = slope + masks.hiding(masks.is_past, lowest);
+    const Value y = matmul(softmax(matmul(x, matrix_transpose(x)) + bias, 2), x);
+    REQUIRE(all_behind<op::FlashAttention>(Values{flashed(y)}).at(0).options.factors == DType::BF16);
+    // The formula itself rounds its scores to 2^-12.
     CHECK(testing::worst_error(evaluate(flashed(y), masks.feeds).numbers(),
-                               evaluate(y, masks.feeds).numbers()) < 0x1p-9);
+                               evaluate(y, masks.feeds).numbers()) < 1e-3);
 }
 
 TEST_CASE("a single query is padded, and keeps its values and gradients") {
