@@ -86,8 +86,9 @@ ortrain_folder(lib/transform COLD USES ortrain_autodiff ortrain_runtime TESTS_US
 ortrain_folder(lib/text USES ortrain_base
                PRIVATELY nlohmann_json::nlohmann_json PCRE2::8BIT utf8proc::utf8proc)
 # Reading a tokenizer.json takes far longer to optimise than to run.
-set_property(SOURCE lib/text/pipeline.cpp PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
-set_property(SOURCE lib/text/pipeline.cpp PROPERTY SKIP_PRECOMPILE_HEADERS ON)
+set_property(SOURCE lib/text/pipeline.cpp lib/text/bert_vocabulary.cpp
+             PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
+set_property(SOURCE lib/text/pipeline.cpp lib/text/bert_vocabulary.cpp PROPERTY SKIP_PRECOMPILE_HEADERS ON)
 ortrain_folder(lib/formats USES ortrain_base
                PRIVATELY ortrain_text Iconv::Iconv libjpeg-turbo::turbojpeg libzip::zip
                          nlohmann_json::nlohmann_json PkgConfig::xxhash PNG::PNG ZLIB::ZLIB

@@ -1,5 +1,6 @@
 """Writes small valid files for each reader to start from: make_seeds.py FOLDER."""
 
+import base64
 import gzip
 import importlib
 import io
@@ -114,12 +115,28 @@ def tables() -> Files:
     )
 
 
+def vocabularies() -> Files:
+    added = {"added_tokens_decoder": {"9": {"content": "<s>", "lstrip": True}}, "cls_token": "[CLS]"}
+    for config in ({}, {"do_lower_case": False, "tokenizer_class": "BertTokenizer"}, added):
+        yield "\n".join([json.dumps(config), "[UNK]", "[CLS]", "[SEP]", "[MASK]", "the", "##s"]).encode()
+
+
 def tokenizers() -> Files:
     """Those of the tests, with a few tokens."""
-    for make in importlib.import_module("test_tokenizer").FAMILIES.values():
+    tests = importlib.import_module("test_tokenizer")
+    for number, make in enumerate(tests.FAMILIES.values()):
         description = make()
+        decoder = tests.DECODERS[number % len(tests.DECODERS)][1]
+        description["decoder"] = decoder and json.loads(decoder.__getstate__())
         model = description["model"]
         merges = model.get("merges", [])[:4]
+        if model.get("type") == "Unigram":
+            model["vocab"] = model["vocab"][:16]
+            if description["normalizer"]["type"] == "Precompiled":
+                rules = tests.charsmap({"e": "é"})
+                description["normalizer"]["precompiled_charsmap"] = base64.b64encode(rules).decode()
+            yield json.dumps(description, ensure_ascii=False).encode()
+            continue
         kept = {*list(model["vocab"])[:8], "<0xE9>", "T", "h", "e", "##h"}
         for left, right in (merge.split(" ") if isinstance(merge, str) else merge for merge in merges):
             kept |= {left, right, left + right.removeprefix(model.get("continuing_subword_prefix") or "")}
@@ -152,6 +169,7 @@ MAKERS = {
     "idx": idx_files,
     "table": tables,
     "tokenizer": tokenizers,
+    "vocabulary": vocabularies,
     "safetensors": safetensors_files,
     "ort-checkpoint": ort_checkpoints,
     "checkpoint": checkpoints,

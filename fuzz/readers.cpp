@@ -2,13 +2,16 @@
 
 #include <sys/mman.h>
 #include <unistd.h>
+#include <nlohmann/json.hpp>
 
 #include "checkpoint/checkpoint.h"
 #include "data/batches.h"
 #include "data/bind.h"
+#include "formats/encoding.h"
 #include "formats/idx.h"
 #include "formats/safetensors.h"
 #include "ort/checkpoint.h"
+#include "text/bert_vocabulary.h"
 #include "text/tokenizer.h"
 
 namespace ortrain::fuzz {
@@ -97,13 +100,23 @@ void read_table(std::string_view file) {
 
 void read_tokenizer(std::string_view file) {
     const Tokenizer tokenizer = Tokenizer::parse(file);
-    const Tokenizer::Ids ids =
-        tokenizer.encode(" The baker's <s>ovens,  [MASK] 1234 Größe 面包 e\u0301 🥖\r\n");
+    constexpr std::string_view text = " The baker's <s>ovens,  [MASK] 1234 Größe 面包 e\u0301 🥖\r\n";
+    const Tokenizer::Ids ids = tokenizer.encode(text);
+    attempt([&] { tokenizer.tokens(text, std::array{Tokenizer::Span{10, 26}}); });
+    attempt([&] { tokenizer.decode(ids); });
     attempt([&] { tokenizer.frame(ids, std::nullopt, 8); });
     attempt([&] { tokenizer.frame(ids, tokenizer.encode(""), 12); });
     tokenizer.opening();
     tokenizer.padding_id();
     tokenizer.end_id();
+}
+
+/// The first line stands for tokenizer_config.json.
+void read_vocabulary(std::string_view file) {
+    std::string buffer;
+    const std::string_view text = decode_text(file, "", buffer);
+    const auto config = nlohmann::json::parse(text.substr(0, text.find('\n')), nullptr, false);
+    read_tokenizer(text::bert_tokenizer_json(text, config.is_object() ? config : nlohmann::json::object()));
 }
 
 void read_ort_file(std::string_view file) {
@@ -137,6 +150,7 @@ const std::map<std::string, Reader, std::less<>>& readers() {
         {"idx", read_idx_file},
         {"table", read_table},
         {"tokenizer", read_tokenizer},
+        {"vocabulary", read_vocabulary},
         {"safetensors", read_safetensors_file},
         {"ort-checkpoint", read_ort_file},
         {"checkpoint", read_checkpoint},

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "text/pattern.h"
+#include "text/text.h"
 #include "text/vocabulary.h"
 
 namespace ortrain::text {
@@ -12,6 +12,7 @@ struct AddedToken {
     bool takes_space_before;
     bool takes_space_after;
     bool whole_word_only;
+    bool is_special;
 };
 
 /// Tokens that are cut out of the text as they are, before it is split into words.
@@ -20,9 +21,10 @@ public:
     /// Of two with the same spelling, the first counts.
     void add(std::string_view spelling, AddedToken token);
 
-    /// Appends the tokens' ids, and calls `between` in turn on what they leave, with where that starts.
-    void cut(std::string_view text, Ids& ids,
-             const std::function<void(std::string_view stretch, size_t offset)>& between) const;
+    /// Calls `take` in turn on each token with the text that it took, and without one on what lies between.
+    /// No special token is seen where its origin overlaps one of `literal`.
+    void cut(TextView whole, std::span<const Span> literal,
+             const std::function<void(TextView part, std::optional<Id> token)>& take) const;
 
 private:
     struct Node {
@@ -30,8 +32,9 @@ private:
         std::optional<AddedToken> token;
     };
 
-    /// The longest token that the text starts with, and its length.
-    std::pair<const AddedToken*, size_t> longest_at(std::string_view text) const;
+    /// The longest token that starts at `begin`, and its length.
+    std::pair<const AddedToken*, size_t> longest_at(TextView text, size_t begin,
+                                                    std::span<const Span> literal) const;
 
     std::vector<Node> trie_{1};
 };

@@ -1,6 +1,8 @@
 #include "text/byte_pairs.h"
 
+#include <algorithm>
 #include <queue>
+#include <span>
 #include <utility>
 
 #include "text/unicode.h"
@@ -42,29 +44,22 @@ const BytePairs::Merge* BytePairs::merge_of(Id left, Id right) const {
     return found == merges_.end() ? nullptr : &found->second;
 }
 
-bool BytePairs::spell_bytes(std::string_view token, Ids& ids) const {
-    const size_t before = ids.size();
-    for (const unsigned char byte : token) {
-        const std::optional<Id> id = vocabulary_->find(fmt::format("<0x{:02X}>", byte));
-        if (!id) {
-            ids.resize(before);
-            return false;
-        }
-        ids.push_back(*id);
-    }
-    return true;
-}
-
-Ids BytePairs::characters_of(std::string_view word) const {
-    Ids ids;
-    ids.reserve(word.size());
-    // As in `tokenizers`, an unknown token waits for the next known character, even past spelled bytes.
-    bool owes_unknown = false;
+// As in `tokenizers`, each span starts where the last ended even if a character was dropped, and an unknown
+// token waits for the next known character even past spelled bytes.
+void BytePairs::spell_characters(std::string_view word, Tokens& tokens) const {
+    size_t end = 0;
+    const auto put = [&](Id id, size_t length) {
+        const size_t begin = std::min(end, word.size() - 1);
+        end = std::min(end + length, word.size());
+        tokens.push_back({id, {begin, end}});
+    };
+    size_t unknown_bytes = 0;
     const auto settle = [&] {
-        if (std::exchange(owes_unknown, false)) ids.push_back(vocabulary_->at(*options_.unknown));
+        if (unknown_bytes > 0) put(vocabulary_->at(*options_.unknown), std::exchange(unknown_bytes, 0));
     };
     std::string token;
     for (size_t at = 0; at < word.size();) {
+        const size_t begin = at;
         token.clear();
         if (at > 0) token += options_.prefix;
         append(token, next_character(word, at));
@@ -72,30 +67,34 @@ Ids BytePairs::characters_of(std::string_view word) const {
 
         if (const std::optional<Id> id = vocabulary_->find(token)) {
             settle();
-            ids.push_back(*id);
-        } else if (!(options_.byte_fallback && spell_bytes(token, ids)) && options_.unknown) {
-            if (!options_.fuse_unknown) settle();
-            owes_unknown = true;
+            put(*id, at - begin);
+            continue;
         }
+        const Ids bytes = options_.byte_fallback ? vocabulary_->bytes_of(token) : Ids();
+        for (const Id byte : bytes) put(byte, 1);
+        if (!bytes.empty() || !options_.unknown) continue;
+        if (!options_.fuse_unknown) settle();
+        unknown_bytes += at - begin;
     }
     settle();
-    return ids;
 }
 
 // A linked list and a heap, since a word may be a whole document.
-void BytePairs::operator()(std::string_view word, Ids& ids) const {
+void BytePairs::operator()(std::string_view word, Tokens& all) const {
     if (const auto whole = options_.ignore_merges ? vocabulary_->find(word) : std::nullopt)
-        return ids.push_back(*whole);
+        return all.push_back({*whole, {0, word.size()}});
 
-    Ids tokens = characters_of(word);
+    const size_t before = all.size();
+    spell_characters(word, all);
+    const std::span tokens = std::span(all).subspan(before);
     const int64_t size = std::ssize(tokens);
     std::vector<Link> links(size);
     for (int64_t i = 0; i < size; ++i) links[i] = {i - 1, i + 1};
 
     std::priority_queue<Candidate, std::vector<Candidate>, std::greater<>> candidates;
     const auto merge_at = [&](int64_t i) {
-        return i >= 0 && tokens[i] != gone && links[i].next < size
-                   ? merge_of(tokens[i], tokens[links[i].next])
+        return i >= 0 && tokens[i].id != gone && links[i].next < size
+                   ? merge_of(tokens[i].id, tokens[links[i].next].id)
                    : nullptr;
     };
     const auto consider = [&](int64_t i) {
@@ -110,14 +109,15 @@ void BytePairs::operator()(std::string_view word, Ids& ids) const {
         if (merge == nullptr || merge->result != result) continue;  // one of the two has changed since
 
         const int64_t right = links[left].next;
-        tokens[left] = result;
-        tokens[right] = gone;
+        tokens[left] = {result, {tokens[left].span.begin, tokens[right].span.end}};
+        tokens[right].id = gone;
         links[left].next = links[right].next;
         if (links[left].next < size) links[links[left].next].previous = left;
         consider(links[left].previous);
         consider(left);
     }
-    for (int64_t i = 0; i < size; i = links[i].next) ids.push_back(tokens[i]);
+    const auto is_gone = [](const Token& token) { return token.id == gone; };
+    all.erase(std::remove_if(all.begin() + before, all.end(), is_gone), all.end());
 }
 
 }  // namespace ortrain::text

@@ -24,7 +24,7 @@ public:
     /// Each ranks after those before it.
     void add_merge(std::string_view left, std::string_view right);
 
-    void operator()(std::string_view word, Ids& ids) const;
+    void operator()(std::string_view word, Tokens& all) const;
 
 private:
     struct Merge {
@@ -32,8 +32,7 @@ private:
         Id result;
     };
 
-    Ids characters_of(std::string_view word) const;
-    bool spell_bytes(std::string_view token, Ids& ids) const;
+    void spell_characters(std::string_view word, Tokens& tokens) const;
     const Merge* merge_of(Id left, Id right) const;
 
     std::shared_ptr<const Vocabulary> vocabulary_;

@@ -1,58 +1,82 @@
 #include "text/normalizers.h"
 
+#include <algorithm>
+
 namespace ortrain::text {
+namespace {
 
-std::string normalize(std::string_view text, const std::vector<Normalizer>& steps) {
-    std::string result(text);
-    for (const Normalizer& step : steps) result = step(result);
-    return result;
-}
-
-std::string clean(std::string_view text) {
-    constexpr char32_t replacement_character = 0xFFFD;
-    std::string result;
-    for (size_t at = 0; at < text.size();) {
-        const char32_t character = next_character(text, at);
-        if (character == replacement_character || is_control(character)) continue;
-        append(result, is_space(character) ? ' ' : character);
+/// `spell(character, put)` puts whatever stands for the character.
+template <class Spell>
+Text respell(TextView text, Spell spell) {
+    Text result = Text::rewriting(text);
+    for (size_t at = 0; at < text.bytes.size();) {
+        const Span origin = text.origin(at);
+        spell(next_character(text.bytes, at), [&](char32_t character) { result.append(character, origin); });
     }
     return result;
 }
 
-std::string space_ideographs(std::string_view text) {
-    std::string result;
-    partition(text, character_class(is_ideograph), [&](std::string_view part, bool is_match) {
-        const std::string_view margin = is_match ? " " : "";
-        result.append(margin).append(part).append(margin);
-    });
+}  // namespace
+
+Text normalize(TextView text, std::span<const Normalizer> steps) {
+    if (steps.empty()) return Text::copy_of(text);
+    Text result = steps.front()(text);
+    for (const Normalizer& step : steps.subspan(1)) result = step(result.view());
     return result;
 }
 
+Text clean(TextView text) {
+    return respell(text, [](char32_t character, auto put) {
+        if (character == replacement_character || is_control(character)) return;
+        put(is_space(character) ? ' ' : character);
+    });
+}
+
+Text space_ideographs(TextView text) {
+    return respell(text, [](char32_t character, auto put) {
+        if (!is_ideograph(character)) return put(character);
+        for (const char32_t each : {U' ', character, U' '}) put(each);
+    });
+}
+
+Text lower_case(TextView text) {
+    return respell(text, [](char32_t character, auto put) { put_lowercase(character, put); });
+}
+
 Normalizer normal_form(NormalForm form) {
-    return [form](std::string_view text) { return normalized(text, form); };
+    return [form](TextView text) {
+        const bool is_ascii = std::ranges::all_of(text.bytes, [](uint8_t byte) { return byte < 0x80; });
+        return is_ascii ? Text::copy_of(text) : Text::edited(text, normalized(text.bytes, form));
+    };
 }
 
 Normalizer dropping(bool (*is_dropped)(char32_t)) { return replacing(character_class(is_dropped), ""); }
 
 Normalizer replacing(Pattern pattern, std::string replacement) {
-    return [pattern = std::move(pattern), replacement = std::move(replacement)](std::string_view text) {
-        std::string result;
-        partition(text, pattern,
-                  [&](std::string_view part, bool is_match) { result += is_match ? replacement : part; });
+    return [pattern = std::move(pattern), replacement = std::move(replacement)](TextView text) {
+        Text result = Text::rewriting(text);
+        size_t end = 0;
+        partition(text.bytes, pattern, [&](std::string_view part, bool is_match) {
+            end += part.size();
+            is_match ? result.append(replacement, text.origin_before(end)) : result.keep(text.slice(part));
+        });
         return result;
     };
 }
 
 Normalizer stripping(bool left, bool right) {
-    return [left, right](std::string_view text) {
-        if (left) text = without_leading_space(text);
-        return std::string(right ? without_trailing_space(text) : text);
+    return [left, right](TextView text) {
+        const std::string_view rest = left ? without_leading_space(text.bytes) : text.bytes;
+        return Text::copy_of(text.slice(right ? without_trailing_space(rest) : rest));
     };
 }
 
 Normalizer prepending(std::string prefix) {
-    return [prefix = std::move(prefix)](std::string_view text) {
-        return text.empty() ? std::string() : prefix + std::string(text);
+    return [prefix = std::move(prefix)](TextView text) {
+        Text result = Text::rewriting(text);
+        if (!text.bytes.empty()) result.append(prefix, text.origin(0));
+        result.keep(text);
+        return result;
     };
 }
 

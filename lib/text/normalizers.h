@@ -1,22 +1,22 @@
 #pragma once
 
-#include <vector>
-
 #include "text/pattern.h"
-#include "text/unicode.h"
+#include "text/text.h"
 
 namespace ortrain::text {
 
 /// Rewrites text before it is split into words.
-using Normalizer = std::function<std::string(std::string_view)>;
+using Normalizer = std::function<Text(TextView)>;
 
-std::string normalize(std::string_view text, const std::vector<Normalizer>& steps);
+Text normalize(TextView text, std::span<const Normalizer> steps);
 
 /// Drops control characters, and turns every kind of space into the plain one.
-std::string clean(std::string_view text);
+Text clean(TextView text);
 
 /// Puts spaces round each Chinese character, which makes it a word.
-std::string space_ideographs(std::string_view text);
+Text space_ideographs(TextView text);
+
+Text lower_case(TextView text);
 
 Normalizer normal_form(NormalForm form);
 Normalizer dropping(bool (*is_dropped)(char32_t));

@@ -18,7 +18,7 @@ std::string pcre2_message(int code) {
     return reinterpret_cast<const char*>(message.data());
 }
 
-std::optional<Match> search(const pcre2_code* code, std::string_view text, size_t from) {
+std::optional<Span> search(const pcre2_code* code, std::string_view text, size_t from) {
     thread_local const std::shared_ptr<pcre2_match_data> data(pcre2_match_data_create(1, nullptr),
                                                               pcre2_match_data_free);
     // Checking the text again for each match would take quadratic time.
@@ -34,7 +34,7 @@ std::optional<Match> search(const pcre2_code* code, std::string_view text, size_
                         pcre2_message(status));
     }
     const size_t* offsets = pcre2_get_ovector_pointer(data.get());
-    return Match{offsets[0], offsets[1]};
+    return Span{offsets[0], offsets[1]};
 }
 
 /// Rewrites an expression of Oniguruma's so that it means the same to PCRE2.
@@ -103,18 +103,18 @@ private:
 }  // namespace
 
 Pattern literal(std::string needle) {
-    return [needle = std::move(needle)](std::string_view text, size_t from) -> std::optional<Match> {
+    return [needle = std::move(needle)](std::string_view text, size_t from) -> std::optional<Span> {
         const size_t begin = text.find(needle, from);
         if (begin == std::string_view::npos) return std::nullopt;
-        return Match{begin, begin + needle.size()};
+        return Span{begin, begin + needle.size()};
     };
 }
 
 Pattern character_class(bool (*includes)(char32_t)) {
-    return [includes](std::string_view text, size_t from) -> std::optional<Match> {
+    return [includes](std::string_view text, size_t from) -> std::optional<Span> {
         while (from < text.size()) {
             const size_t begin = from;
-            if (includes(next_character(text, from))) return Match{begin, from};
+            if (includes(next_character(text, from))) return Span{begin, from};
         }
         return std::nullopt;
     };
@@ -143,7 +143,7 @@ void partition(std::string_view text, const Pattern& pattern,
     size_t done = 0;
     size_t from = 0;
     bool follows_match = false;
-    while (const std::optional<Match> match = pattern(text, from)) {
+    while (const std::optional<Span> match = pattern(text, from)) {
         // An empty match does not count where the last one ended.
         if (follows_match && match->end == done) {
             if (from == text.size()) break;

@@ -5,16 +5,12 @@
 #include <string>
 #include <string_view>
 
+#include "text/token.h"
+
 namespace ortrain::text {
 
-/// Half-open, in bytes.
-struct Match {
-    size_t begin;
-    size_t end;
-};
-
 /// Finds the first match at or after `from`.
-using Pattern = std::function<std::optional<Match>(std::string_view text, size_t from)>;
+using Pattern = std::function<std::optional<Span>(std::string_view text, size_t from)>;
 
 Pattern literal(std::string needle);
 

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <memory>
+#include <unordered_set>
 
 #include "text/added_tokens.h"
+#include "text/decoders.h"
 #include "text/normalizers.h"
 #include "text/splitters.h"
 
@@ -23,6 +25,11 @@ struct Frames {
     std::vector<Slot> pair;
 };
 
+/// Takes the spaces at a token's ends out of its span.
+struct Trim {
+    bool spares_first_space;  ///< of the input, which the pre-tokenizer is taken to have added
+};
+
 /// What a tokenizer.json describes. Text passes through the stages in this order.
 struct Pipeline {
     AddedTokens raw_tokens;
@@ -30,10 +37,16 @@ struct Pipeline {
     AddedTokens normalized_tokens;
     std::vector<Splitter> splitters;
     WordModel model;
+    std::vector<Trim> trims;
     Frames frames;
+    std::vector<Decoder> decoders;
+
+    bool needs_origins = false;  ///< even for the ids
+    bool is_byte_level = false;
 
     std::shared_ptr<const Vocabulary> vocabulary;  ///< the model's
     Vocabulary added;
+    std::unordered_set<Id> special;
     std::optional<Id> padding;
 };
 

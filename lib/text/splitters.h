@@ -1,20 +1,21 @@
 #pragma once
 
-#include <span>
+#include <array>
 
 #include "text/pattern.h"
+#include "text/text.h"
 
 /// What tokenizer.json calls pre-tokenizers.
 namespace ortrain::text {
 
-using TakeWord = std::function<void(std::string_view word)>;
+using TakeWord = std::function<void(TextView word)>;
 
 /// Cuts text into words, and may respell them. `is_first` tells that the text starts the whole input.
-using Splitter = std::function<void(std::string_view text, bool is_first, const TakeWord& take)>;
+using Splitter = std::function<void(TextView text, bool is_first, const TakeWord& take)>;
 
-/// Each step splits the words of the one before. No word is empty, and only the first step is told
-/// `is_first`.
-void split(std::string_view text, bool is_first, std::span<const Splitter> steps, const TakeWord& take);
+/// Each step splits the words of the one before. No word is empty. Unless the text is traced, only the
+/// first step is told `is_first`.
+void split(TextView text, bool is_first, std::span<const Splitter> steps, const TakeWord& take);
 
 /// What becomes of the matches.
 enum class Delimiters { Removed, Isolated, MergedWithPrevious, MergedWithNext, Contiguous };
@@ -28,7 +29,8 @@ Splitter words_and_symbols();
 /// GPT-2's words: contractions, and runs of letters, digits or symbols with the space before them.
 Splitter gpt2_words();
 
-/// Spells each byte as a printable character, so that 256 tokens cover all text.
+/// A printable character for each byte, so that 256 tokens cover all text.
+std::array<std::string, 256> byte_alphabet();
 Splitter byte_spelling();
 
 enum class Prepend { Always, First, Never };

@@ -1,19 +1,24 @@
 #pragma once
 
-#include <cstdint>
+#include <array>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "text/token.h"
+
 namespace ortrain {
 
-/// Text to token ids, as Hugging Face's `tokenizers` gives them for the same tokenizer.json. Copies are
-/// cheap, and threads may share one.
+/// Text to token ids and back, as Hugging Face's `tokenizers` gives them for the same tokenizer.json. Copies
+/// are cheap, and threads may share one.
 class Tokenizer {
 public:
     using Ids = std::vector<int32_t>;
+    using Span = text::Span;
+    using Token = text::Token;
 
     struct Encoding {
         Ids ids;
@@ -28,8 +33,22 @@ public:
     /// One that `continues` after a special token gets no mark that only an input's start would.
     Ids encode(std::string_view text, bool continues = false) const;
 
+    /// The same tokens, each with its span of `text`. Those of one character share its span. Where the file
+    /// says `trim_offsets`, spans leave out the spaces at their ends, and so may be empty. No special token
+    /// is seen where it would overlap one of `literal`, which are sorted and disjoint.
+    std::vector<Token> tokens(std::string_view text, std::span<const Span> literal = {}) const;
+
+    /// A word of a text that is already split, as it would be within that text. It is literal.
+    Ids encode_word(std::string_view word) const;
+
+    /// Leaves out special tokens, and ids that have no token. Bytes that are not UTF-8 become U+FFFD.
+    std::string decode(std::span<const int32_t> ids) const;
+
     /// One text or a pair between the file's special tokens, cut to `most` tokens in all, the longer first.
     Encoding frame(Ids first, std::optional<Ids> second, int64_t most) const;
+
+    /// Where frame() puts what it keeps of texts of so many tokens.
+    std::array<Span, 2> places(size_t first, std::optional<size_t> second, int64_t most) const;
 
     /// The special tokens that frame() puts before a lone text.
     Ids opening() const;

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 #include <array>
+#include <optional>
 #include <span>
-#include <vector>
 
 #include "base/error.h"
 
@@ -73,35 +73,71 @@ int decode(std::string_view text, size_t at, int32_t& character) {
 
 bool is_new(int32_t character) { return within(since_unicode_9, character); }
 
-int combining_class(int32_t character) {
-    return is_new(character) ? 0 : utf8proc_get_property(character)->combining_class;
+int combining_class(Edit edit) {
+    return is_new(edit.character) ? 0 : utf8proc_get_property(edit.character)->combining_class;
 }
 
-std::vector<int32_t> decomposed(std::string_view text, bool compatibly) {
+std::vector<Edit> decomposed(std::string_view text, bool compatibly) {
     const auto options =
         static_cast<utf8proc_option_t>(UTF8PROC_DECOMPOSE | (compatibly ? UTF8PROC_COMPAT : 0));
-    std::vector<int32_t> characters;
+    std::vector<Edit> edits;
+    edits.reserve(text.size());
     for (size_t at = 0; at < text.size();) {
         std::array<int32_t, 18> parts{static_cast<int32_t>(next_character(text, at))};  // U+FDFA has 18
-        const int64_t count = is_new(parts[0]) ? 1
-                                               : utf8proc_decompose_char(parts[0], parts.data(), parts.size(),
-                                                                         options, nullptr);
+        const int64_t count =
+            parts[0] < 0x80 || is_new(parts[0])
+                ? 1
+                : utf8proc_decompose_char(parts[0], parts.data(), parts.size(), options, nullptr);
         ensure(count >= 0 && count <= std::ssize(parts), "a character did not decompose");
-        characters.insert(characters.end(), parts.begin(), parts.begin() + count);
+        for (int64_t i = 0; i < count; ++i) edits.push_back({static_cast<char32_t>(parts[i]), i == 0});
     }
     // utf8proc's own ordering takes quadratic time on a long run of marks.
-    for (auto run = characters.begin(); run != characters.end();) {
-        const auto marks = std::find_if(run, characters.end(), combining_class);
-        run = std::find_if_not(marks, characters.end(), combining_class);
+    for (auto run = edits.begin(); run != edits.end();) {
+        const auto marks = std::find_if(run, edits.end(), combining_class);
+        run = std::find_if_not(marks, edits.end(), combining_class);
         if (run - marks > 1) std::ranges::stable_sort(marks, run, {}, combining_class);
     }
-    return characters;
+    return edits;
 }
 
-/// In place. Returns the part that holds the result.
-std::span<int32_t> composed(std::span<int32_t> characters) {
+std::optional<char32_t> composite(char32_t starter, char32_t next) {
+    constexpr char32_t first_mark = 0x300;
+    if (next < first_mark || is_new(starter) || is_new(next)) return std::nullopt;
     constexpr auto options = static_cast<utf8proc_option_t>(UTF8PROC_COMPOSE | UTF8PROC_STABLE);
-    return characters.first(utf8proc_normalize_utf32(characters.data(), std::ssize(characters), options));
+    std::array pair{static_cast<int32_t>(starter), static_cast<int32_t>(next)};
+    if (utf8proc_normalize_utf32(pair.data(), pair.size(), options) != 1) return std::nullopt;
+    return pair[0];
+}
+
+/// A pair at a time, since utf8proc does not tell which characters of a text it has joined.
+void compose(std::vector<Edit>& edits) {
+    size_t kept = 0;
+    Edit* starter = nullptr;
+    int last_class = -1;  // of the marks since the starter, which block those of no higher class
+    for (const Edit edit : edits) {
+        const int own_class = combining_class(edit);
+        if (starter != nullptr && last_class < own_class) {
+            if (const std::optional<char32_t> joined = composite(starter->character, edit.character)) {
+                *starter = {*joined, starter->replaces + edit.replaces};
+                continue;
+            }
+        }
+        if (own_class == 0) starter = &edits[kept];
+        last_class = own_class == 0 ? -1 : own_class;
+        edits[kept++] = edit;
+    }
+    edits.resize(kept);
+}
+
+/// The length of the longest start of `bytes` that a character could start with, or 1.
+size_t broken_length(std::string_view bytes) {
+    size_t length = 1;
+    for (; length < std::min<size_t>(bytes.size(), 3); ++length) {
+        const std::string completed = std::string(bytes.substr(0, length + 1)) + "\x80\x80";
+        int32_t character = 0;
+        if (decode(completed, 0, character) <= static_cast<int>(length)) break;
+    }
+    return length;
 }
 
 }  // namespace
@@ -114,6 +150,15 @@ size_t first_invalid_byte(std::string_view text) {
         at += length;
     }
     return std::string_view::npos;
+}
+
+std::string with_replacement_characters(std::string_view bytes) {
+    std::string text;
+    for (size_t at = 0; (at = first_invalid_byte(bytes)) != std::string_view::npos;) {
+        append(text.append(bytes.substr(0, at)), replacement_character);
+        bytes.remove_prefix(at + broken_length(bytes.substr(at)));
+    }
+    return text.append(bytes);
 }
 
 char32_t next_character(std::string_view text, size_t& at) {
@@ -130,7 +175,23 @@ char32_t last_character(std::string_view text) {
 
 bool starts_character(char byte) { return (byte & 0xC0) != 0x80; }
 
+size_t count_characters(std::string_view text) { return std::ranges::count_if(text, starts_character); }
+
+std::string_view first_grapheme(std::string_view text) {
+    size_t end = 0;
+    int32_t state = 0;
+    for (char32_t last = next_character(text, end); end < text.size();) {
+        size_t at = end;
+        const char32_t next = next_character(text, at);
+        if (utf8proc_grapheme_break_stateful(last, next, &state)) break;
+        last = next;
+        end = at;
+    }
+    return text.substr(0, end);
+}
+
 void append(std::string& text, char32_t character) {
+    if (character < 0x80) return text.push_back(character);
     std::array<char, 4> bytes{};
     text.append(bytes.data(), utf8proc_encode_char(character, reinterpret_cast<uint8_t*>(bytes.data())));
 }
@@ -171,6 +232,18 @@ bool is_accent(char32_t character) {
 
 bool is_ideograph(char32_t character) { return within(ideographs, character); }
 
+bool is_nmt_control(char32_t character) {
+    constexpr auto controls =
+        std::to_array<Range>({{0x1, 0x8}, {0xB, 0xB}, {0xE, 0x1F}, {0x7F, 0x7F}, {0x8F, 0x8F}, {0x9F, 0x9F}});
+    return within(controls, character);
+}
+
+bool is_nmt_space(char32_t character) {
+    constexpr std::u32string_view spaces =
+        U"\t\n\f\r\u1680\u200B\u200C\u200D\u200E\u200F\u2028\u2029\u2581\uFEFF\uFFFD";
+    return spaces.find(character) != std::u32string_view::npos;
+}
+
 std::string_view without_leading_space(std::string_view text) {
     for (size_t at = 0; !text.empty() && is_space(next_character(text, at)); at = 0) text.remove_prefix(at);
     return text;
@@ -184,29 +257,19 @@ std::string_view without_trailing_space(std::string_view text) {
     return text;
 }
 
+char32_t simple_lowercase(char32_t character) { return utf8proc_tolower(character); }
+
 std::string lowercase(std::string_view text) {
     std::string result;
-    for (size_t at = 0; at < text.size();) {
-        const char32_t character = next_character(text, at);
-        append(result, utf8proc_tolower(character));
-        if (character == U'İ') append(result, 0x307);  // the one capital that becomes two characters
-    }
+    for (size_t at = 0; at < text.size();)
+        put_lowercase(next_character(text, at), [&](char32_t character) { append(result, character); });
     return result;
 }
 
-std::string normalized(std::string_view text, NormalForm form) {
-    if (std::ranges::all_of(text, [](uint8_t byte) { return byte < 0x80; })) return std::string(text);
-    const bool composes = form == NormalForm::NFC || form == NormalForm::NFKC;
-    std::vector<int32_t> characters = decomposed(text, form == NormalForm::NFKC || form == NormalForm::NFKD);
-    std::string result;
-    for (auto start = characters.begin(); start != characters.end();) {
-        // A new character makes a run of its own, and so composes with nothing.
-        const auto stop = std::max(start + 1, std::find_if(start, characters.end(), is_new));
-        const std::span run(start, stop);
-        for (const int32_t character : composes ? composed(run) : run) append(result, character);
-        start = stop;
-    }
-    return result;
+std::vector<Edit> normalized(std::string_view text, NormalForm form) {
+    std::vector<Edit> edits = decomposed(text, form == NormalForm::NFKC || form == NormalForm::NFKD);
+    if (form == NormalForm::NFC || form == NormalForm::NFKC) compose(edits);
+    return edits;
 }
 
 }  // namespace ortrain::text

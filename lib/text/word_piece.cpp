@@ -1,6 +1,6 @@
 #include "text/word_piece.h"
 
-#include <algorithm>
+#include <utility>
 
 #include "text/unicode.h"
 
@@ -23,18 +23,21 @@ std::optional<Id> take_token(const Vocabulary& vocabulary, std::string_view pref
 
 }  // namespace
 
-void WordPiece::operator()(std::string_view word, Ids& ids) const {
-    const size_t before = ids.size();
-    if (std::ranges::count_if(word, starts_character) <= most_characters) {
+void WordPiece::operator()(std::string_view word, Tokens& tokens) const {
+    const size_t before = tokens.size();
+    std::string_view rest = word;
+    if (std::cmp_less_equal(count_characters(word), most_characters)) {
+        size_t begin = 0;
         std::string_view marker;
-        while (const std::optional<Id> id = take_token(*vocabulary, marker, word)) {
-            ids.push_back(*id);
+        while (const std::optional<Id> id = take_token(*vocabulary, marker, rest)) {
+            tokens.push_back({*id, {begin, word.size() - rest.size()}});
+            begin = tokens.back().span.end;
             marker = prefix;
         }
     }
-    if (word.empty()) return;
-    ids.resize(before);
-    ids.push_back(vocabulary->at(unknown));
+    if (rest.empty()) return;
+    tokens.resize(before);
+    tokens.push_back({vocabulary->at(unknown), {0, word.size()}});
 }
 
 }  // namespace ortrain::text

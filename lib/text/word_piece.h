@@ -13,7 +13,7 @@ struct WordPiece {
     std::string prefix;   ///< of every token but a word's first
     int64_t most_characters;
 
-    void operator()(std::string_view word, Ids& ids) const;
+    void operator()(std::string_view word, Tokens& tokens) const;
 };
 
 }  // namespace ortrain::text

@@ -2,12 +2,15 @@
 
 # ruff: noqa: RUF001 (the texts have look-alike letters on purpose)
 
+import base64
 import json
 import random
+import struct
 import subprocess
 
 import pytest
-from tokenizers import AddedToken, Regex, Tokenizer, models, processors, trainers
+from tokenizers import AddedToken, BertWordPieceTokenizer, Regex, Tokenizer, models, processors, trainers
+from tokenizers import decoders as dec
 from tokenizers import normalizers as norm
 from tokenizers import pre_tokenizers as pre
 
@@ -118,7 +121,66 @@ def sentence_piece(splitter, normalizer=None, known_bytes=BYTES):
     return with_tokens(description, known_bytes)
 
 
+RULES = {
+    "\t": " ",
+    "\n": " ",
+    "\xa0": " ",
+    "\x1c": "",
+    "\u200b": "",
+    "½": "1⁄2",
+    "ﬁ": "fi",
+    "Ａ": "A",
+    "²": "2",
+}
+RULES |= {"e\u0301": "é", "\u1100\u1161": "가", "ｶﾞ": "ガ", "ｶ": "カ", "\r": " "}
+
+
+def charsmap(rules):
+    """SentencePiece's double-array trie, with a block of 256 units for each node's children."""
+    keys = {old.encode(): new.encode() + b"\0" for old, new in rules.items()}
+    nodes = sorted({key[:length] for key in keys for length in range(len(key) + 1)})
+    units, replacements = [0] * 256 * (len(nodes) + 1), b""
+    block = {node: 256 * (number + 1) for number, node in enumerate(nodes)}
+    for node in nodes:
+        at, label = (block[node[:-1]] ^ node[-1], node[-1]) if node else (0, 0)
+        units[at] = (at ^ block[node]) << 10 | (node in keys) << 8 | label
+        if node in keys:
+            units[block[node]] = 1 << 31 | len(replacements)
+            replacements += keys[node]
+    return struct.pack(f"<{len(units) + 1}I", 4 * len(units), *units) + replacements
+
+
+def unigram(splitter, normalizer, extra=(), **options):
+    tokenizer = Tokenizer(models.Unigram())
+    tokenizer.normalizer, tokenizer.pre_tokenizer = normalizer, splitter
+    tokenizer.post_processor = template("$A </s>", "$A </s> $B </s>")
+    trainer = trainers.UnigramTrainer(vocab_size=400, special_tokens=SPECIAL, unk_token="[UNK]")
+    tokenizer.train_from_iterator(SENTENCES * 3 + TEXTS[-30:], trainer)
+    description = json.loads(tokenizer.to_str())
+    description["model"]["vocab"] += [[token, -20.0] for token in extra]
+    description["model"] |= options
+    return description
+
+
+def t5():
+    return unigram(pre.Sequence([pre.WhitespaceSplit(), pre.Metaspace()]), norm.Precompiled(charsmap(RULES)))
+
+
+def word_level():
+    description = trained(pre.Whitespace(), norm.NFD(), word_piece=True)
+    description["model"] = {"type": "WordLevel", "vocab": description["model"]["vocab"], "unk_token": "[UNK]"}
+    return description
+
+
 FAMILIES = {
+    "t5": t5,
+    "unigram with bytes": lambda: unigram(
+        pre.Sequence([pre.Digits(), pre.Metaspace(prepend_scheme="first")]),
+        norm.Sequence([norm.Nmt(), norm.NFKC(), norm.Replace(Regex(" {2,}"), " ")]),
+        BYTES[:0xF0],
+        byte_fallback=True,
+    ),
+    "word level": word_level,
     "bert": bert,
     "cased bert": lambda: bert(lowercase=False),
     "accented bert": lambda: bert(strip_accents=False, clean_text=False, handle_chinese_chars=False),
@@ -172,17 +234,19 @@ def expected(description, texts, max_length):
 @pytest.fixture
 def compare(tokenize):
     def run(description, texts, max_length=None):
-        encodings = tokenize(description, texts, *(["--max-length", max_length] if max_length else []))
-        for text, ours, theirs in zip(
-            texts, encodings, expected(description, texts, max_length), strict=True
+        flags = ["--max-length", max_length] if max_length else []
+        plain, traced = (tokenize(description, texts, *flags, *more) for more in ([], ["--offsets"]))
+        for text, ours, with_offsets, theirs in zip(
+            texts, plain, traced, expected(description, texts, max_length), strict=True
         ):
             assert ours == {"ids": theirs.ids, "type_ids": theirs.type_ids}, ascii(text)
+            assert with_offsets == ours | {"offsets": list(map(list, theirs.offsets))}, ascii(text)
 
     return run
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_ids_are_those_of_tokenizers(compare, family):
+def test_ids_and_offsets_are_those_of_tokenizers(compare, family):
     description = FAMILIES[family]()
     compare(description, TEXTS)
     pairs = list(zip(TEXTS[:150], TEXTS[150:300], strict=True)) + [(text, text) for text in SENTENCES]
@@ -247,7 +311,7 @@ def test_characters_that_unicode_has_added_or_changed(compare, stages):
     compare(spelling_bytes(normalizer, splitter), texts)
 
 
-@pytest.mark.parametrize("family", ["llama 2", "llama 3 and qwen", "bert"])
+@pytest.mark.parametrize("family", ["llama 2", "llama 3 and qwen", "bert", "t5"])
 def test_long_words_take_no_quadratic_time(binary, tmp_path, family):
     description = FAMILIES[family]()
     description["model"]["max_input_chars_per_word"] = 10**6
@@ -295,6 +359,136 @@ def test_a_carriage_return_ends_lines_where_no_line_feed_does(ortrain, tmp_path,
     assert done.stdout.splitlines() == [" ".join(map(str, reference.encode(line).ids)) for line in lines]
 
 
+@pytest.fixture
+def decode(ortrain, tmp_path):
+    def run(description, rows, status=0):
+        (tmp_path / "tokenizer.json").write_text(json.dumps(description))
+        (tmp_path / "ids").write_text("".join(" ".join(map(str, ids)) + "\n" for ids in rows))
+        done = ortrain("tokenize", "ids", "--tokenizer", ".", "--decode", "--json", status=status)
+        return done.stderr if status else json.loads(done.stdout)["texts"]
+
+    return run
+
+
+DECODERS = [
+    ("bert", None),
+    ("bert", dec.WordPiece()),
+    ("bert", dec.WordPiece(cleanup=False)),
+    ("bert", dec.CTC("e", "a")),
+    ("roberta", dec.ByteLevel()),
+    ("t5", dec.Metaspace()),
+    ("mistral", dec.Metaspace(prepend_scheme="never")),
+    ("llama 2", dec.Sequence([dec.Replace("▁", " "), dec.ByteFallback(), dec.Fuse(), dec.Strip(" ", 1)])),
+    ("affixes", dec.BPEDecoder()),
+]
+
+
+@pytest.mark.parametrize(("family", "decoder"), DECODERS)
+def test_decoding(decode, family, decoder):
+    reference = Tokenizer.from_str(json.dumps(FAMILIES[family]()))
+    reference.decoder = decoder
+    reference.add_tokens([AddedToken(token, normalized=False) for token in ("<end>", "do not", "面 包")])
+    rng = random.Random(0)
+    rows = [encoding.ids for encoding in reference.encode_batch([*TEXTS, "I do not 面 包"])]
+    rows += [[each for each in ids if rng.random() < 0.7] for ids in rows]  # which breaks characters
+    rows += [rng.choices(range(reference.get_vocab_size()), k=9) for _ in range(300)]
+    assert decode(json.loads(reference.to_str()), rows) == reference.decode_batch(rows)
+
+
+def test_a_lacking_decoder_fails_only_to_decode(tokenize, decode):
+    description = bert()
+    for decoder, status, reason in [({"type": "Novel"}, 3, "'Novel'"), ({"type": "Strip"}, 2, "decoder")]:
+        assert tokenize(description | {"decoder": decoder}, SENTENCES) == tokenize(description, SENTENCES)
+        assert reason in decode(description | {"decoder": decoder}, [[7]], status)
+    for wrong in ("x", -1, 10**6):
+        assert f'line 2: "{wrong}" is no id' in decode(description, [[7], [wrong]], 2)
+
+
+@pytest.mark.parametrize("family", ["bert", "roberta", "llama 2", "t5"])
+def test_literal_text_has_no_special_tokens(tokenize, family):
+    reference = Tokenizer.from_str(json.dumps(FAMILIES[family]()))
+    reference.post_processor = None
+    reference.add_special_tokens([AddedToken("<mask>", normalized=True)])
+    reference.add_tokens(["<end>"])
+    reference.encode_special_tokens = True
+    ours = tokenize(json.loads(reference.to_str()), TEXTS, "--literal")
+    special = {reference.token_to_id(token) for token in [*SPECIAL[1:], "<mask>"]}
+    for text, own, theirs in zip(TEXTS, ours, reference.encode_batch(TEXTS), strict=True):
+        assert not special & set(own["ids"]), ascii(text)
+        if not special & set(theirs.ids):  # as the package's models may still give
+            assert own["ids"] == theirs.ids, ascii(text)
+
+
+def test_a_damaged_charsmap_is_refused(tokenize):
+    description, whole = t5(), charsmap({"a": "é"})
+
+    def with_unit(at, bits):
+        return whole[: 4 + 4 * at] + struct.pack("<I", bits) + whole[8 + 4 * at :]
+
+    for blob, reason in [
+        (b"", "is cut short"),
+        (whole[:1000], "is cut short"),
+        (whole[:-2], "has text that is not UTF-8"),
+        (with_unit(0, 1 << 30), "has a branch that leads outside it"),
+        (with_unit(512, 1 << 31 | 99), "has a rule without a replacement"),
+        (with_unit(512, 1 << 31 | 1), "has a rule without a replacement"),
+        (None, "is not base64"),
+    ]:
+        description["normalizer"]["precompiled_charsmap"] = (
+            "?" if blob is None else base64.b64encode(blob).decode()
+        )
+        assert f"precompiled_charsmap {reason}" in tokenize(description, ["a"], status=2)
+
+
+@pytest.fixture
+def vocabulary(tmp_path):
+    ids = with_tokens(bert(lowercase=False), ["[MASK]", "A"])["model"]["vocab"]
+    (tmp_path / "bert").mkdir()
+    (tmp_path / "bert/vocab.txt").write_text("".join(token + "\n" for token in sorted(ids, key=ids.get)))
+    return tmp_path / "bert/vocab.txt"
+
+
+@pytest.mark.parametrize(
+    ("config", "options"),
+    [
+        ({"do_lower_case": True}, {}),
+        ({"do_lower_case": False, "tokenizer_class": "DistilBertTokenizerFast"}, {"lowercase": False}),
+        (
+            {
+                "do_lower_case": True,
+                "strip_accents": False,
+                "tokenize_chinese_chars": False,
+                "cls_token": "<s>",
+            },
+            {"strip_accents": False, "handle_chinese_chars": False, "cls_token": "<s>"},
+        ),
+    ],
+)
+def test_a_folder_with_only_a_vocabulary(ortrain, tmp_path, vocabulary, config, options):
+    reference = BertWordPieceTokenizer(str(vocabulary), **options)
+    reference.add_tokens(["rye", "<end>"])
+    added = {token: reference.token_to_id(token) for token in ("<end>", "rye")}
+    (tmp_path / "bert/added_tokens.json").write_text(json.dumps(added))
+    (tmp_path / "bert/tokenizer_config.json").write_text(json.dumps(config))
+    vocabulary.write_bytes(vocabulary.read_text().replace("\n", "\r\n").encode("utf-8-sig"))
+    texts = [*TEXTS, SENTENCES[:2]]
+    (tmp_path / "texts").write_text("".join(json.dumps(text) + "\n" for text in texts))
+    done = ortrain("tokenize", "texts", "--tokenizer", "bert", "--json-input", "--json")
+    theirs = [{"ids": each.ids, "type_ids": each.type_ids} for each in reference.encode_batch(texts)]
+    assert json.loads(done.stdout)["encodings"] == theirs
+
+
+def test_a_vocabulary_that_leaves_doubt_is_refused(ortrain, tmp_path, vocabulary):
+    for config, status, reason in [
+        ({}, 2, '{"do_lower_case": false}'),
+        ({"tokenizer_class": "BertJapaneseTokenizer"}, 3, "'BertJapaneseTokenizer'"),
+        ({"do_lower_case": True, "sep_token": "<sep>"}, 2, "it lacks <sep>"),
+        ({"do_lower_case": "yes"}, 2, "settings beside it are damaged"),
+    ]:
+        (tmp_path / "bert/tokenizer_config.json").write_text(json.dumps(config))
+        assert reason in ortrain("tokenize", vocabulary, "--tokenizer", vocabulary, status=status).stderr
+
+
 def splitting_at(expression):
     return {"type": "Split", "pattern": {"Regex": expression}, "behavior": "Isolated", "invert": False}
 
@@ -302,12 +496,11 @@ def splitting_at(expression):
 def test_what_is_lacking_is_refused_by_name(tokenize):
     description = bert()
     for stage, value, name in [
-        ("model", {"type": "Unigram"}, "Unigram"),
-        ("model", {"vocab": [["a", 0.0]]}, "Unigram"),
+        ("model", {"type": "Novel"}, "Novel"),
         ("model", {"type": "BPE", "vocab": {}, "merges": [], "dropout": 0.1}, "dropout"),
-        ("normalizer", {"type": "Sequence", "normalizers": [{"type": "Precompiled"}]}, "Precompiled"),
+        ("normalizer", {"type": "Sequence", "normalizers": [{"type": "ByteLevel"}]}, "ByteLevel"),
         ("pre_tokenizer", {"type": "UnicodeScripts"}, "UnicodeScripts"),
-        ("pre_tokenizer", {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first"}, "first"),
+        ("pre_tokenizer", {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "last"}, "last"),
         ("pre_tokenizer", splitting_at(r"\h+"), r"\h"),
         ("pre_tokenizer", splitting_at("[a-z&&[^b]]"), "&&"),
         ("pre_tokenizer", splitting_at(r"\d{1,3}+"), "}+"),
@@ -326,6 +519,7 @@ def test_a_broken_file_is_bad_input(tokenize):
         ("model", pairs | {"merges": ["a b"]}, '"ab"'),
         ("model", pairs | {"merges": ["ab"]}, "not two tokens"),
         ("model", pairs | {"vocab": {"a": -1}}, "an id"),
+        ("model", {"vocab": [["a", 0.0]], "unk_id": 1}, "unk_id"),
         ("normalizer", {"type": "Prepend"}, "prepend"),
         ("added_tokens", [7], "not a whole tokenizer.json"),
     ]:

@@ -4,6 +4,8 @@
 
 #include "base/files.h"
 #include "data/words.h"
+#include "formats/encoding.h"
+#include "text/bert_vocabulary.h"
 
 namespace ortrain {
 namespace {
@@ -12,13 +14,31 @@ namespace fs = std::filesystem;
 
 using Json = nlohmann::json;
 
+fs::path tokenizer_among(const ModelFiles& files) {
+    const fs::path whole = files.find("tokenizer.json");
+    return whole.empty() ? files.find("vocab.txt") : whole;
+}
+
+/// tokenizer_config.json, with what older versions of transformers kept in other files.
+Json vocabulary_settings(const ModelFiles& files) {
+    Json config = files.json("tokenizer_config.json");
+    if (!config.contains("added_tokens_decoder")) {
+        config.update(files.json("special_tokens_map.json"));
+        const Json added = files.json("added_tokens.json");
+        for (const auto& [token, id] : added.items()) config["added_tokens_decoder"][id.dump()] = token;
+    }
+    const Json model = files.json("config.json");
+    for (const char* key : {"tokenizer_class", "model_type"}) {
+        if (config["tokenizer_class"].is_null()) config["tokenizer_class"] = model.value(key, Json());
+    }
+    return config;
+}
+
 /// Empty where there is none, or the record has it.
 fs::path tokenizer_path(const Reading& reading) {
-    const fs::path& given = reading.options.tokenizer;
-    if (std::error_code ignored; !given.empty())
-        return is_directory(given, ignored) ? given / "tokenizer.json" : given;
+    if (!reading.options.tokenizer.empty()) return tokenizer_file(reading.options.tokenizer);
     const bool wanted = !reading.settled.text && takes_tokens(reading.needs);
-    return wanted ? reading.needs.files.find("tokenizer.json") : fs::path();
+    return wanted ? tokenizer_among(reading.needs.files) : fs::path();
 }
 
 /// From the file of that name beside --tokenizer, or else beside the model. Null where it has no such key.
@@ -96,6 +116,25 @@ Tokenizer parse(std::string_view json, std::string_view place) {
 
 }  // namespace
 
+fs::path tokenizer_file(const fs::path& given) {
+    if (std::error_code ignored; !is_directory(given, ignored)) return given;
+    const fs::path usual = given / "tokenizer.json";
+    const fs::path found = tokenizer_among(ModelFiles(usual));
+    return found.empty() ? usual : found;
+}
+
+std::string tokenizer_json(const fs::path& file) {
+    const MappedFile bytes(file);
+    if (!file.filename().string().ends_with("vocab.txt")) return std::string(bytes.text());
+    const Json config = vocabulary_settings(ModelFiles(file));
+    try {
+        std::string buffer;
+        return text::bert_tokenizer_json(decode_text(bytes.text(), "", buffer), config);
+    } catch (const Error& error) {
+        throw error.within(file.string());
+    }
+}
+
 bool takes_tokens(const DataNeeds& needs) {
     const auto holds_ids = [](const FieldSpec& input) {
         return is_integer(input.dtype) && input.shape.size() == 1;
@@ -118,9 +157,9 @@ Tokenizer open_tokenizer(Reading& reading) {
     if (!text) text = TextState{.lowercase = sentence_settings(reading).lowercase};
     bool is_new = false;
     if (!path.empty()) {
-        const MappedFile file(path);
-        is_new = text->tokenizer != file.text();
-        text->tokenizer = file.text();
+        std::string json = tokenizer_json(path);
+        is_new = text->tokenizer != json;
+        text->tokenizer = std::move(json);
         if (!given) reading.note("{} is taken for the tokenizer; --tokenizer chooses another", path.string());
     }
     // Its parsed JSON and then its tables, as measured for vocabularies of 30,000 to 50,000 tokens.

@@ -5,6 +5,12 @@
 
 namespace ortrain {
 
+/// A folder's tokenizer.json, or else its vocab.txt. A file is itself.
+std::filesystem::path tokenizer_file(const std::filesystem::path& given);
+
+/// The text of a tokenizer.json, which for a vocab.txt is made from it and the settings beside it.
+std::string tokenizer_json(const std::filesystem::path& file);
+
 /// Whether the model or its loss asks for token ids.
 bool takes_tokens(const DataNeeds& needs);
 
