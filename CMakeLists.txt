@@ -88,12 +88,14 @@ ortrain_folder(lib/text USES ortrain_base
 # Reading a tokenizer.json takes far longer to optimise than to run.
 set_property(SOURCE lib/text/pipeline.cpp PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
 set_property(SOURCE lib/text/pipeline.cpp PROPERTY SKIP_PRECOMPILE_HEADERS ON)
+ortrain_folder(lib/jinja COLD USES ortrain_base
+               PRIVATELY ortrain_text nlohmann_json::nlohmann_json utf8proc::utf8proc)
 ortrain_folder(lib/formats USES ortrain_base
                PRIVATELY ortrain_text Iconv::Iconv libjpeg-turbo::turbojpeg libzip::zip
                          nlohmann_json::nlohmann_json PkgConfig::xxhash PNG::PNG ZLIB::ZLIB
                TESTS_USE libzip::zip ZLIB::ZLIB)
 set_property(SOURCE lib/formats/npz_test.cpp PROPERTY COMPILE_DEFINITIONS TESTDATA="${PROJECT_SOURCE_DIR}/testdata")
-ortrain_folder(lib/data USES ortrain_formats ortrain_options ortrain_text
+ortrain_folder(lib/data USES ortrain_formats ortrain_jinja ortrain_options ortrain_text
                PRIVATELY nlohmann_json::nlohmann_json utf8proc::utf8proc TESTS_USE ZLIB::ZLIB)
 ortrain_folder(lib/losses COLD USES ortrain_transform)
 ortrain_folder(lib/metrics USES ortrain_losses)
