@@ -97,7 +97,7 @@ set_property(SOURCE lib/formats/npz_test.cpp PROPERTY COMPILE_DEFINITIONS TESTDA
 ortrain_folder(lib/data USES ortrain_formats ortrain_options ortrain_text
                PRIVATELY nlohmann_json::nlohmann_json utf8proc::utf8proc TESTS_USE ZLIB::ZLIB)
 ortrain_folder(lib/losses COLD USES ortrain_transform)
-ortrain_folder(lib/metrics USES ortrain_losses)
+ortrain_folder(lib/metrics USES ortrain_data ortrain_losses)
 ortrain_folder(lib/model COLD USES ortrain_onnx ortrain_losses ortrain_data PRIVATELY nlohmann_json::nlohmann_json)
 ortrain_folder(lib/tasks COLD USES ortrain_model PRIVATELY nlohmann_json::nlohmann_json)
 ortrain_folder(lib/engine COLD USES ortrain_tasks ortrain_metrics)

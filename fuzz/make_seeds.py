@@ -115,6 +115,19 @@ def tables() -> Files:
     )
 
 
+def marked_texts() -> Files:
+    asked = {"id": "1", "question": "a red", "answers": [{"text": "é red", "answer_start": 6}]}
+    context = {"context": "a aaa é red a a a red"}
+    records = [
+        {"tokens": ["a", "red"], "ner_tags": ["O", "B-X"]},
+        asked | context | {"answers": {"text": ["red"], "answer_start": [8]}},
+        {"data": [{"paragraphs": [context | {"qas": [asked]}]}]},
+    ]
+    conll = ["-DOCSTART- O\n\naaa B-X\né O\n\nred O\n", "# a = b\n1\ta" + "\t_" * 8 + "\n"]
+    for text in [*map(json.dumps, records), *conll]:
+        yield from ((text + "\n" * more).encode() for more in range(2))
+
+
 def vocabularies() -> Files:
     added = {"added_tokens_decoder": {"9": {"content": "<s>", "lstrip": True}}, "cls_token": "[CLS]"}
     for config in ({}, {"do_lower_case": False, "tokenizer_class": "BertTokenizer"}, added):
@@ -168,6 +181,7 @@ MAKERS = {
     "numpy": numpy_files,
     "idx": idx_files,
     "table": tables,
+    "marked-text": marked_texts,
     "tokenizer": tokenizers,
     "vocabulary": vocabularies,
     "safetensors": safetensors_files,

@@ -7,6 +7,8 @@
 #include "checkpoint/checkpoint.h"
 #include "data/batches.h"
 #include "data/bind.h"
+#include "data/encoders/answer_spans.h"
+#include "data/encoders/tagged_words.h"
 #include "formats/encoding.h"
 #include "formats/idx.h"
 #include "formats/safetensors.h"
@@ -98,6 +100,26 @@ void read_table(std::string_view file) {
     }
 }
 
+/// As CoNLL or as records of words, and as questions.
+void read_marked_text(std::string_view file) {
+    static const MemoryFile tokenizer(small_tokenizer);
+    const MemoryFile data(file);
+    DataOptions options;
+    options.tokenizer = tokenizer.path();
+    options.max_length = 8;
+    options.threads = 1;
+    DataNeeds needs{{{"input_ids", DType::I64, {FieldSpec::any}}}};
+    if (file.size() % 2 == 0) needs.labels = DataNeeds::Labels::None;
+    for (const bool takes_words : {true, false}) {
+        needs.takes_words = takes_words;
+        needs.encode = [&](const Records& records, Reading& reading) {
+            takes_words ? encode_tagged_words(records, reading)
+                        : encode_answer_spans(records, std::nullopt, reading);
+        };
+        attempt([&] { read_dataset(data.path(), DataUse::Training, options, needs); });
+    }
+}
+
 void read_tokenizer(std::string_view file) {
     const Tokenizer tokenizer = Tokenizer::parse(file);
     constexpr std::string_view text = " The baker's <s>ovens,  [MASK] 1234 Größe 面包 e\u0301 🥖\r\n";
@@ -149,6 +171,7 @@ const std::map<std::string, Reader, std::less<>>& readers() {
         {"numpy", read_arrays},
         {"idx", read_idx_file},
         {"table", read_table},
+        {"marked-text", read_marked_text},
         {"tokenizer", read_tokenizer},
         {"vocabulary", read_vocabulary},
         {"safetensors", read_safetensors_file},

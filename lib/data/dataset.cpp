@@ -57,7 +57,7 @@ std::string Dataset::example_name(int64_t row) const {
 
 int64_t Dataset::resident_bytes() const {
     int64_t bytes = contents_->lazy_bytes + std::ssize(preprocessing()) + bytes_of(contents_->lines) +
-                    bytes_of(contents_->files);
+                    bytes_of(contents_->records) + bytes_of(contents_->files);
     for (const std::vector<int32_t>& length : lengths()) bytes += bytes_of(length);
     for (const std::string& file : contents_->files) bytes += std::ssize(file) + 2 * sizeof(void*);
     for (const auto& [name, array] : arrays()) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <any>
 #include <filesystem>
 #include <string>
 
@@ -29,6 +30,10 @@ struct Contents {
     // Each of these is empty, or has an entry for each example.
     std::vector<std::string> files;
     std::vector<int64_t> lines;
+    std::vector<int64_t> records;  ///< numbered in order from 0, where one may make several examples
+
+    /// What a task's encoder keeps of the records, for scores and predictions in the user's terms.
+    std::any originals;
 
     uint64_t lazy_hash = 0;  ///< of what the lazy arrays hold, and of the preprocessing
     int64_t lazy_bytes = 0;  ///< that they keep, and need to make one example
@@ -69,6 +74,16 @@ public:
 
     /// "roses/1.jpg", "line 12" or "row 11"
     std::string example_name(int64_t row) const;
+
+    int64_t record_of(int64_t row) const {
+        return contents_->records.empty() ? row : contents_->records[row];
+    }
+
+    /// Null unless they are of that type.
+    template <class T>
+    const T* originals() const {
+        return std::any_cast<T>(&contents_->originals);
+    }
 
     /// Whether gathering is slow enough to be worth a thread.
     bool is_costly() const { return !contents_->files.empty(); }

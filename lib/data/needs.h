@@ -43,6 +43,8 @@ struct DataNeeds {
     /// name.
     std::vector<FieldSpec> extra;
 
+    bool takes_words = false;  ///< so that a file with a word on each line is CoNLL
+
     /// A task's own layout of records, in place of the built-in ones. It calls encoders on their columns.
     std::function<void(const Records&, Reading&)> encode;
 };

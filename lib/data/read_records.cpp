@@ -9,6 +9,7 @@
 #include "data/encoders/text_encoder.h"
 #include "data/encoders/tokenizer_files.h"
 #include "data/flat_records.h"
+#include "data/sources/conll_records.h"
 #include "data/sources/csv_records.h"
 #include "data/sources/json_records.h"
 #include "data/sources/text_lines.h"
@@ -42,6 +43,7 @@ ExpectedColumns expected_columns(const Reading& reading) {
         add(expected.chosen, Names{text->prompt_column, text->response_column});
     }
     for (const FieldSpec& field : reading.needs.extra) expected.usual.push_back(field.name);
+    if (reading.needs.takes_words) add(expected.usual, Names{"tokens", "words"});
     if (takes_text(reading)) {
         add(expected.usual, text_column_names);
         add(expected.usual, prompt_column_names);
@@ -64,6 +66,19 @@ bool is_plain_text(const fs::path& path, std::string_view text, const Reading& r
         !options.text_columns.empty() || !options.prompt_column.empty() || !options.response_column.empty();
     return takes_text(reading) && !columns && !has_extension(path, {".csv", ".tsv"}) &&
            !has_label_columns(text, reading);
+}
+
+/// Tags have no other place in plain text, but what is only predicted on may have a sentence on each line.
+bool is_conll(const fs::path& path, std::string_view text, const Reading& reading) {
+    const bool is_named_so = has_extension(path, {".conll", ".conllu", ".iob", ".iob2", ".bio"});
+    if (is_named_so && !reading.needs.takes_words && reading.needs.labels == Labels::Classes)
+        throw bad_input("it is CoNLL, with a tag for each word; add --task tag");
+    if (is_named_so || !reading.needs.takes_words) return reading.needs.takes_words;
+    const bool has_header =
+        has_extension(path, {".tsv"}) &&
+        has_column_among(text.substr(0, text.find('\n')), Names{"tokens", "words", "text"});
+    if (has_header || has_extension(path, {".csv"})) return false;
+    return reading.wants_labels() || ConllRecords::fits(text);
 }
 
 void encode_for_task(const Records& records, Reading& reading) {
@@ -115,6 +130,8 @@ void read_records(const fs::path& path, const MappedFile& file, Reading& reading
         const std::unique_ptr<Records> records = open_json_records(text, reading);
         evict_pages(file.bytes());  // the records have their own copy
         encode_records(*records, reading);
+    } else if (is_conll(path, text, reading)) {
+        encode_records(ConllRecords(text), reading);
     } else if (is_plain_text(path, text, reading)) {
         encode_plain_text(text, reading);
     } else {

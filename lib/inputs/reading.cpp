@@ -29,7 +29,7 @@ DataNeeds needs_of(const TaskPtr& task, const Sizes& sizes, const DataOptions& f
     if (format.as_version_1) return needs;
     needs.files = ModelFiles(task->path);
     // Another head, or one that was trained since, no longer has the published classes.
-    if (!task->settings.new_head && !is_trained(task->model) && !needs.encode)
+    if (!task->settings.new_head && !is_trained(task->model) && (needs.classes || !needs.encode))
         needs.class_names =
             published_classes(task->model, needs.files, needs.classes == 1 ? 2 : needs.classes);
     return needs;

@@ -9,6 +9,7 @@ namespace ortrain {
 
 std::span<const MetricKind* const> all_metrics() {
     static const std::vector<const MetricKind*> metrics{
+        ORTRAIN_ENTRY(MetricKind, entity_f1_metric),  ORTRAIN_ENTRY(MetricKind, answer_overlap_metric),
         ORTRAIN_ENTRY(MetricKind, perplexity_metric), ORTRAIN_ENTRY(MetricKind, macro_f1_metric),
         ORTRAIN_ENTRY(MetricKind, accuracy_metric),   ORTRAIN_ENTRY(MetricKind, errors_metric),
         ORTRAIN_ENTRY(MetricKind, retrieval_metric),  ORTRAIN_ENTRY(MetricKind, spearman_metric),
@@ -47,6 +48,12 @@ void KeptRows::merge(World& world) {
             take(rows_[number].data(), width_ * sizeof(float));
         }
     }
+}
+
+std::vector<int64_t> KeptRows::examples() const {
+    std::vector<int64_t> numbers;
+    for (const auto& [number, row] : rows_) numbers.push_back(number);
+    return numbers;
 }
 
 Tensor KeptRows::matrix() const {

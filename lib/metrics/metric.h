@@ -10,6 +10,8 @@
 
 namespace ortrain {
 
+class Dataset;
+
 /// What a step computed for one metric.
 struct Observation {
     std::vector<Tensor> tensors;
@@ -28,6 +30,9 @@ public:
     static constexpr bool keeps_rows = false;
 
     virtual ~Metric() = default;
+
+    /// Before the first batch, where the batches come from a data set. It outlives the metric.
+    virtual void begin(const Dataset& /*data*/) {}
 
     virtual void update(const Observation& batch) = 0;
 
@@ -62,6 +67,9 @@ public:
 protected:
     /// In the order of the data.
     Tensor matrix() const;
+
+    /// Those that its rows are of.
+    std::vector<int64_t> examples() const;
 
 private:
     int64_t width_ = 0;

@@ -45,6 +45,10 @@ int64_t Scores::bytes_per_example() const {
     return bytes;
 }
 
+void Scores::begin(const Dataset& data) {
+    for (const Running& running : metrics_) running.metric->begin(data);
+}
+
 void Scores::add(const std::function<Tensor(const std::string&)>& read, std::span<const int64_t> rows,
                  double times) {
     examples_ += times * std::ssize(rows);

@@ -21,6 +21,9 @@ public:
     /// The most memory that the metrics take for each example.
     int64_t bytes_per_example() const;
 
+    /// Tells the metrics which data the batches are of. It must outlive this.
+    void begin(const Dataset& data);
+
     /// After such a step on `rows`, which counts so many times. `read` gives an output by its name.
     void add(const std::function<Tensor(const std::string&)>& read, std::span<const int64_t> rows,
              double times = 1);

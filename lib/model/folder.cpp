@@ -65,7 +65,8 @@ ModelSource ModelSource::open(const fs::path& path, Model (*load)(const fs::path
 
 ConfigChanges class_changes(int64_t outputs, const std::vector<std::string>& names,
                             const std::string& problem_type) {
-    Json changes{{"problem_type", problem_type}, {"num_labels", nullptr}, {"_num_labels", nullptr}};
+    Json changes{{"num_labels", nullptr}, {"_num_labels", nullptr}};
+    if (!problem_type.empty()) changes["problem_type"] = problem_type;
     for (int64_t i = 0; i < outputs; ++i) {
         // One output stands for the second of two classes.
         const std::string name = std::ssize(names) == outputs        ? names[i]

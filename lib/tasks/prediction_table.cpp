@@ -7,14 +7,6 @@
 namespace ortrain {
 namespace {
 
-/// A spreadsheet would run text that begins like a formula.
-std::string as_text(const std::string& text) {
-    const bool is_number = text.size() > 1 && text.find_first_not_of("0123456789.", 1) == std::string::npos;
-    const bool could_run =
-        !text.empty() && std::string_view("=+-@\t\r").find(text.front()) != std::string_view::npos;
-    return could_run && (!is_number || text.front() == '=') ? "'" + text : text;
-}
-
 /// One head's cells of each row.
 class Cells {
 public:
@@ -34,9 +26,9 @@ public:
     void add_header(Names& row) const {
         if (chooses_) return void(row.insert(row.end(), {prefix_ + "class", prefix_ + "probability"}));
         for (int64_t i = 0; i < width_; ++i) {
-            row.push_back(as_text(prefix_ + (!columns_.empty() ? columns_[i]
-                                             : width_ == 1     ? "value"
-                                                               : fmt::format("value_{}", i))));
+            row.push_back(spreadsheet_text(prefix_ + (!columns_.empty() ? columns_[i]
+                                                      : width_ == 1     ? "value"
+                                                                        : fmt::format("value_{}", i))));
         }
     }
 
@@ -49,7 +41,7 @@ public:
         }
         if (width_ == 1) numbers.insert(numbers.begin(), 1 - numbers.front());
         const int64_t best = std::ranges::max_element(numbers) - numbers.begin();
-        row.push_back(best < std::ssize(classes_) ? as_text(classes_[best]) : std::to_string(best));
+        row.push_back(best < std::ssize(classes_) ? spreadsheet_text(classes_[best]) : std::to_string(best));
         row.push_back(fmt::format("{:.6g}", numbers[best]));
     }
 
@@ -64,6 +56,13 @@ private:
 
 }  // namespace
 
+std::string spreadsheet_text(const std::string& text) {
+    const bool is_number = text.size() > 1 && text.find_first_not_of("0123456789.", 1) == std::string::npos;
+    const bool could_run =
+        !text.empty() && std::string_view("=+-@\t\r").find(text.front()) != std::string_view::npos;
+    return could_run && (!is_number || text.front() == '=') ? "'" + text : text;
+}
+
 std::string prediction_table(const Predictions& predictions) {
     const Dataset& data = predictions.data;
     const Preprocessing settled = Preprocessing::parse(predictions.preprocessing);
@@ -77,7 +76,7 @@ std::string prediction_table(const Predictions& predictions) {
     }
     std::string text = format_csv_row(row);
     for (int64_t example = 0; example < data.examples(); ++example) {
-        row = {as_text(data.example_name(example))};
+        row = {spreadsheet_text(data.example_name(example))};
         for (const Cells& cells : columns) cells.add(example, row);
         text += format_csv_row(row);
     }

@@ -16,6 +16,9 @@ struct Predictions {
     Arrays arrays;
 };
 
+/// With a quote before text that begins like a formula, which a spreadsheet would run.
+std::string spreadsheet_text(const std::string& text);
+
 /// A row for each example: its name, then each answer's class and probability, or its numbers. Predictions of
 /// more than one axis an example are an Error.
 std::string prediction_table(const Predictions& predictions);

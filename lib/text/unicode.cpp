@@ -197,8 +197,8 @@ void append(std::string& text, char32_t character) {
 }
 
 bool is_space(char32_t character) {
-    return (character >= '\t' && character <= '\r') || character == 0x85 ||
-           is_between(character, UTF8PROC_CATEGORY_ZS, UTF8PROC_CATEGORY_ZP);
+    if (character < 0x80) return character == ' ' || (character >= '\t' && character <= '\r');
+    return character == 0x85 || is_between(character, UTF8PROC_CATEGORY_ZS, UTF8PROC_CATEGORY_ZP);
 }
 
 bool is_numeric(char32_t character) {
@@ -214,6 +214,7 @@ bool is_mark(char32_t character) {
 
 bool is_control(char32_t character) {
     if (character == '\t' || character == '\n' || character == '\r') return false;
+    if (character < 0x80) return character < ' ' || character == 0x7F;
     return is_between(character, UTF8PROC_CATEGORY_CC, UTF8PROC_CATEGORY_CO) &&
            !within(since_unicode_8, character);
 }
@@ -226,6 +227,7 @@ bool is_punctuation(char32_t character) {
 }
 
 bool is_accent(char32_t character) {
+    if (character < 0x80) return false;
     if (character == 0x1734 || character == 0x1171E) return true;
     return utf8proc_category(character) == UTF8PROC_CATEGORY_MN && !within(since_unicode_8, character);
 }

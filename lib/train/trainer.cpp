@@ -337,6 +337,7 @@ Evaluation Trainer::evaluate(const Feed& batch) {
 
 Evaluation Trainer::evaluate(const Pass& pass) {
     Scores scores(pass.steps.front()->heads, pass.steps.front()->answers);
+    if (pass.examples.data) scores.begin(*pass.examples.data);
     BatchLoader loader(pass, *programs_->provider(), std::nullopt);
     loader.for_each(options_.parallel, [&](const Feed& batch) { score(batch, scores); });
     // A batch of nothing but the filler tells what each copy of it added.

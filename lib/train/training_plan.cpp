@@ -16,6 +16,16 @@ void check_validation(const PlanOptions& options) {
         throw bad_input("there is nothing to validate without training data; add --data");
 }
 
+/// The windows on one record stay together, since they overlap and are scored as one.
+RowSplit split_records(const Dataset& data, double fraction, uint64_t seed) {
+    const Rows held_out = split_rows(data.record_of(data.examples() - 1) + 1, fraction, seed).validation;
+    RowSplit split;
+    for (int64_t row = 0; row < data.examples(); ++row)
+        (std::ranges::binary_search(held_out, data.record_of(row)) ? split.validation : split.training)
+            .push_back(row);
+    return split;
+}
+
 /// Of the first rank, which never goes without.
 BatchSpec largest_spec(Pass pass) {
     pass.division.rank = 0;
@@ -59,7 +69,7 @@ TrainingPlan TrainingPlan::for_training(const TaskPtr& task, const PlanOptions& 
     Examples training = reader.read(options.data, DataUse::Training, log);
     std::optional<Examples> held_out;
     if (options.validation_split) {
-        RowSplit split = split_rows(std::ssize(training.rows), *options.validation_split, options.seed);
+        RowSplit split = split_records(*training.data, *options.validation_split, options.seed);
         held_out = training;
         held_out->rows = std::move(split.validation);
         training.rows = std::move(split.training);

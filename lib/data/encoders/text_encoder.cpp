@@ -66,6 +66,11 @@ void TextEncoder::add_fields(Tokens tokens, Form form, const std::string& prefix
     add_token_arrays(padded, prefix, reading_);
 }
 
+std::shared_ptr<const PaddedTokens> TextEncoder::add_framed(Tokens tokens) {
+    add_fields(std::move(tokens), Form::Framed, "");
+    return encoded_.back();
+}
+
 // With no mask, padding changes a model's answer. So it must depend on neither the batch nor the column.
 void TextEncoder::settle_common_length(int64_t shortest, int64_t longest) {
     int64_t& length = reading_.settled.text->max_length;

@@ -11,6 +11,10 @@ public:
     explicit TextEncoder(Reading& reading);
 
     const Tokenizer& tokenizer() const { return tokenizer_; }
+    int64_t max_length() const { return max_length_; }
+
+    /// Adds the fields for examples that are framed and cut already.
+    std::shared_ptr<const PaddedTokens> add_framed(Tokens tokens);
 
     /// Adds a field for each of the model's inputs, with the prefix before its name, and one ragged length
     /// for them all. An empty text is an Error with its line.

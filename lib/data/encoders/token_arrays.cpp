@@ -27,16 +27,11 @@ public:
     int64_t examples() const override { return padded_->tokens.examples(); }
     Extents shape() const override { return {padded_->longest}; }
 
-    std::vector<RaggedAxis> ragged_axes() const override {
-        if (!padded_->ragged_length) return {};
-        return {{0, *padded_->ragged_length}};
-    }
+    std::vector<RaggedAxis> ragged_axes() const override { return padded_->ragged_axes(); }
 
     void write(int64_t row, const Selection& selection, DType dtype, std::byte* to) const override {
         const Tokens& tokens = padded_->tokens;
-        const std::optional<int> ragged = padded_->ragged_length;
-        const int64_t length =
-            ragged && !selection.lengths.empty() ? selection.lengths[*ragged] : padded_->longest;
+        const int64_t length = padded_->length_for(selection);
         ensure(tokens.length(row) <= length, "an example fits its batch");
         std::vector<int32_t> values(length, role_ == Role::Ids      ? padded_->padding
                                             : role_ == Role::Labels ? ignored_label
@@ -85,6 +80,15 @@ std::vector<int32_t> Tokens::lengths() const {
     std::vector<int32_t> lengths(examples());
     for (int64_t row = 0; row < examples(); ++row) lengths[row] = static_cast<int32_t>(length(row));
     return lengths;
+}
+
+std::vector<RaggedAxis> PaddedTokens::ragged_axes() const {
+    if (!ragged_length) return {};
+    return {{0, *ragged_length}};
+}
+
+int64_t PaddedTokens::length_for(const Selection& selection) const {
+    return ragged_length && !selection.lengths.empty() ? selection.lengths[*ragged_length] : longest;
 }
 
 std::optional<int64_t> fixed_length(const Reading& reading) {

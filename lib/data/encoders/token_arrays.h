@@ -22,6 +22,9 @@ struct PaddedTokens {
     int64_t longest;                   ///< to which they are padded, unless a batch asks for less
     std::optional<int> ragged_length;  ///< among the data set's, if batches may ask
     bool has_scores;                   ///< whether the tags are those of a language model
+
+    std::vector<RaggedAxis> ragged_axes() const;
+    int64_t length_for(const Selection& selection) const;
 };
 
 /// The length that the model's inputs of tokens declare, unless they leave it open.

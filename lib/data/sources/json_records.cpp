@@ -92,7 +92,10 @@ bool is_json_records(std::string_view text) {
 
 std::unique_ptr<Records> open_json_records(std::string_view text, Reading& reading) {
     JsonTape tape = JsonTape::parse(text);
-    if (is_by_columns(tape) && reading.use == DataUse::Training &&
+    // One tagged sentence is all lists too, and so is SQuAD's own file.
+    const bool takes_lists =
+        reading.needs.takes_words || (reading.needs.encode && tape.keys.find("question"));
+    if (is_by_columns(tape) && !takes_lists && reading.use == DataUse::Training &&
         reading.needs.labels != DataNeeds::Labels::NextTokens)
         throw bad_input(
             "it is all one record; save a record for each example, as pandas' orient='records' does");
