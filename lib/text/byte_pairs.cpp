@@ -1,6 +1,8 @@
 #include "text/byte_pairs.h"
 
 #include <algorithm>
+#include <array>
+#include <memory_resource>
 #include <queue>
 #include <span>
 #include <utility>
@@ -57,13 +59,14 @@ void BytePairs::spell_characters(std::string_view word, Tokens& tokens) const {
     const auto settle = [&] {
         if (unknown_bytes > 0) put(vocabulary_->at(*options_.unknown), std::exchange(unknown_bytes, 0));
     };
-    std::string token;
+    std::string affixed;
     for (size_t at = 0; at < word.size();) {
         const size_t begin = at;
-        token.clear();
-        if (at > 0) token += options_.prefix;
-        append(token, next_character(word, at));
-        if (at == word.size()) token += options_.suffix;
+        next_character(word, at);
+        std::string_view token = word.substr(begin, at - begin);
+        const std::string_view prefix = begin > 0 ? options_.prefix : std::string_view();
+        const std::string_view suffix = at == word.size() ? options_.suffix : std::string_view();
+        if (!prefix.empty() || !suffix.empty()) token = affixed.assign(prefix).append(token).append(suffix);
 
         if (const std::optional<Id> id = vocabulary_->find(token)) {
             settle();
@@ -88,10 +91,14 @@ void BytePairs::operator()(std::string_view word, Tokens& all) const {
     spell_characters(word, all);
     const std::span tokens = std::span(all).subspan(before);
     const int64_t size = std::ssize(tokens);
-    std::vector<Link> links(size);
+    std::array<std::byte, 2048> stack;  // which is room enough for most words
+    std::pmr::monotonic_buffer_resource memory(stack.data(), stack.size());
+    std::pmr::vector<Link> links(size, &memory);
     for (int64_t i = 0; i < size; ++i) links[i] = {i - 1, i + 1};
 
-    std::priority_queue<Candidate, std::vector<Candidate>, std::greater<>> candidates;
+    std::pmr::vector<Candidate> room(&memory);
+    room.reserve(size);
+    std::priority_queue candidates(std::greater<>(), std::move(room));
     const auto merge_at = [&](int64_t i) {
         return i >= 0 && tokens[i].id != gone && links[i].next < size
                    ? merge_of(tokens[i].id, tokens[links[i].next].id)

@@ -22,11 +22,11 @@ NODES = """
     p = Softmax(masked)  seen = MatMul(p, q)  h = Add(x, seen)  logits = MatMul(h, head)"""
 
 
-def save_bert(folder, head, outputs, nodes="", **config):
+def save_bert(folder, weights, outputs, nodes="", **config):
     """With a vocab.txt for its tokenizer. Returns that tokenizer as the package has it."""
     save_files(folder, {"config.json": config})
     (folder / "vocab.txt").write_text("\n".join(PIECES))
-    save_model(folder / "model.onnx", f"({INPUTS}) => ({outputs})", f"{NODES} {nodes}", **BODY, head=head)
+    save_model(folder / "model.onnx", f"({INPUTS}) => ({outputs})", f"{NODES} {nodes}", **weights)
     return BertWordPieceTokenizer(str(folder / "vocab.txt"))
 
 

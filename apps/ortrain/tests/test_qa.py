@@ -38,13 +38,17 @@ SOME_UNANSWERED = [
 ]
 
 
-@pytest.fixture(autouse=True)
-def tokenizer(tmp_path):
-    save_records(tmp_path / "squad.jsonl", DATA)
+def save_reader(folder, table=BODY["table"]):
     nodes = """a, b = Split<axis = 2, num_outputs = 2>(logits)  two = Constant<value_ints = [2]>()
                start_logits = Squeeze(a, two)  end_logits = Squeeze(b, two)"""
     outputs = "float[n, t] start_logits, float[n, t] end_logits"
-    return save_bert(tmp_path / "reader", WEIGHTS["head"], outputs, nodes)
+    return save_bert(folder, WEIGHTS | {"table": table}, outputs, nodes)
+
+
+@pytest.fixture(autouse=True)
+def tokenizer(tmp_path):
+    save_records(tmp_path / "squad.jsonl", DATA)
+    return save_reader(tmp_path / "reader")
 
 
 def windows_of(tokenizer, record):
@@ -154,8 +158,13 @@ def test_a_model_that_saw_questions_without_answers_may_give_none(ortrain, tmp_p
     assert_near(
         json_of(ortrain, "eval", *JOB, *WINDOWS)["loss"], loss_of(tokenizer, SOME_UNANSWERED)(**WEIGHTS)
     )
-    ortrain("run", *JOB, *WINDOWS, "--lr", 0.02, "--epochs", 4, "-o", "tuned")
-    options = {"may_abstain": True, "weights": weights_of(tmp_path / "tuned/model.onnx")}
+    # Untrained, it would never choose the first token.
+    table = WEIGHTS["table"].copy()
+    table[tokenizer.token_to_id("[CLS]")] = 1.5 * WEIGHTS["head"].sum(1)
+    save_reader(tmp_path / "reader", table)
+    assert all(row["answer"] for row in table_of(ortrain, *JOB, *WINDOWS))
+    ortrain("run", *JOB, *WINDOWS, "--lr", 0, "-o", "tuned")
+    options = {"may_abstain": True, "weights": WEIGHTS | {"table": table}}
     rows = table_of(ortrain, "tuned", *JOB[1:])
     assert 0 < sum(not row["answer"] for row in rows) < len(rows)
     assert_predicts(rows, tokenizer, **options)

@@ -47,7 +47,7 @@ def conll(line="{1} NN {2}", data=DATA, before=""):
 @pytest.fixture(autouse=True)
 def tokenizer(tmp_path):
     (tmp_path / "train.conll").write_text("-DOCSTART- -X- O\n\n" + conll())
-    return save_bert(tmp_path / "ner", WEIGHTS["head"], "float[n, t, 5] logits", **CONFIG)
+    return save_bert(tmp_path / "ner", WEIGHTS, "float[n, t, 5] logits", **CONFIG)
 
 
 def word_logits(tokenizer, words, weights=WEIGHTS, length=99):
