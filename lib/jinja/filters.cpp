@@ -21,7 +21,8 @@ Value attribute_of(Value item, const Value& path) {
     for (Text& step : split(path.text(), ".")) {
         int64_t index = 0;
         const auto [end, fault] = std::from_chars(step.view().begin(), step.view().end(), index);
-        item = item_of(item, fault == std::errc() && end == step.view().end() ? Value(index) : std::move(step));
+        item =
+            item_of(item, fault == std::errc() && end == step.view().end() ? Value(index) : std::move(step));
     }
     return item;
 }
@@ -64,15 +65,7 @@ Value indent(const Value& value, const Arguments& arguments) {
     return result;
 }
 
-Value escape(const Value& value, const Arguments& /*arguments*/) {
-    static const std::map<std::string_view, std::string_view> entities{
-        {"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}, {"'", "&#39;"}, {"\"", "&#34;"}};
-    Text result;
-    str(value).for_each_character([&](std::string_view character, Origin origin) {
-        result.append(entities.contains(character) ? entities.at(character) : character, origin);
-    });
-    return result;
-}
+Value escape(const Value& value, const Arguments& /*arguments*/) { return Value::markup(as_html(value)); }
 
 Value join(const Value& value, const Arguments& arguments) {
     const Text separator = str(arguments.get(0, "d", Text()));
@@ -116,7 +109,8 @@ Value absolute(const Value& value, const Arguments& /*arguments*/) {
 // Lists.
 
 Value length(const Value& value, const Arguments& /*arguments*/) {
-    return value.is<Text>() ? length_of(value.text().view()) : int64_t{std::ssize(*iterated(value).as<List>())};
+    return value.is<Text>() ? length_of(value.text().view())
+                            : int64_t{std::ssize(*iterated(value).as<List>())};
 }
 
 Value reverse(const Value& value, const Arguments& /*arguments*/) {
@@ -131,7 +125,8 @@ Value map(const Value& value, const Arguments& arguments) {
     int64_t weight = 0;
     for (Value& item : items) {
         if (!path && arguments.get(0, "filter") == Text("map")) throw unsupported("ortrain lacks map('map')");
-        item = path ? attribute_of(item, *path) : apply_filter(arguments.get(0, "filter").text().view(), item, rest);
+        item = path ? attribute_of(item, *path)
+                    : apply_filter(arguments.get(0, "filter").text().view(), item, rest);
         if (fallback && item.is<Undefined>()) item = *fallback;
         check_weight(weight += item.weight());
     }
@@ -146,7 +141,8 @@ Value select(const Value& value, const Arguments& arguments) {
     List items = value ? items_with(value, arguments) : List();
     std::erase_if(items, [&](const Value& item) {
         const Value tested = attribute_of(item, path);
-        return (test.is<None>() ? static_cast<bool>(tested) : passes_test(test.text().view(), tested, rest)) != keeps;
+        return (test.is<None>() ? static_cast<bool>(tested)
+                                : passes_test(test.text().view(), tested, rest)) != keeps;
     });
     return items;
 }
@@ -165,7 +161,9 @@ std::vector<Dict::Entry> keyed(const Value& value, const Arguments& arguments, s
 
 Value sort(const Value& value, const Arguments& arguments) {
     const bool descends = static_cast<bool>(arguments.get(0, "reverse", false));
-    const auto comes_before = [&](const Value& a, const Value& b) { return descends ? is_less(b, a) : is_less(a, b); };
+    const auto comes_before = [&](const Value& a, const Value& b) {
+        return descends ? is_less(b, a) : is_less(a, b);
+    };
     // Unlike a sort, a tree stays within its bounds where NaN makes the order inconsistent.
     std::multimap<Value, Value, decltype(comes_before)> ordered(comes_before);
     for (Dict::Entry& entry : keyed(value, arguments, 1)) ordered.insert(std::move(entry));
@@ -200,7 +198,8 @@ Value sum(const Value& value, const Arguments& arguments) {
     const Value path = arguments.get(0, "attribute", None());
     Value total = arguments.get(1, "start", int64_t{0});
     if (!total.is_number()) throw unsupported("ortrain lacks a sum of anything but numbers");
-    for (const Value& item : items_with(value, {{path}})) total = apply_operator("+", total, attribute_of(item, path));
+    for (const Value& item : items_with(value, {{path}}))
+        total = apply_operator("+", total, attribute_of(item, path));
     return total;
 }
 
@@ -209,7 +208,9 @@ Value or_default(const Value& value, const Arguments& arguments) {
     return is_missing ? arguments.get(0, "default_value", Text()) : value;
 }
 
-Value as_string(const Value& value, const Arguments& /*arguments*/) { return str(value); }
+Value as_string(const Value& value, const Arguments& /*arguments*/) {
+    return value.is<Text>() ? value : str(value);
+}
 
 const std::map<std::string_view, Value (*)(const Value&, const Arguments&)> filters{
     {"abs", absolute},
@@ -221,10 +222,12 @@ const std::map<std::string_view, Value (*)(const Value&, const Arguments&)> filt
     {"escape", escape},
     {"first", [](const Value& x, const Arguments&) { return item_of(iterated(x), int64_t{0}); }},
     {"float", to_float},
-    {"format", [](const Value& x, const Arguments& a) { return apply_operator("%", str(x), Value::tuple(a.positional)); }},
+    {"format", [](const Value& x,
+                  const Arguments& a) { return apply_operator("%", str(x), Value::tuple(a.positional)); }},
     {"indent", indent},
     {"int", to_integer},
-    {"items", [](const Value& x, const Arguments&) { return x.is<Undefined>() ? List() : call_method("items", x, {}); }},
+    {"items", [](const Value& x,
+                 const Arguments&) { return x.is<Undefined>() ? List() : call_method("items", x, {}); }},
     {"join", join},
     {"last", [](const Value& x, const Arguments&) { return item_of(iterated(x), int64_t{-1}); }},
     {"length", length},
@@ -235,7 +238,7 @@ const std::map<std::string_view, Value (*)(const Value&, const Arguments&)> filt
     {"reject", select<false, false>},
     {"rejectattr", select<false, true>},
     {"reverse", reverse},
-    {"safe", as_string},
+    {"safe", [](const Value& x, const Arguments&) { return Value::markup(str(x)); }},
     {"select", select<true, false>},
     {"selectattr", select<true, true>},
     {"sort", sort},
@@ -254,7 +257,8 @@ const std::map<std::string_view, std::string_view> string_filters{
 }  // namespace
 
 Value apply_filter(std::string_view name, const Value& value, const Arguments& arguments) {
-    if (const auto filter = filters.find(name); filter != filters.end()) return filter->second(value, arguments);
+    if (const auto filter = filters.find(name); filter != filters.end())
+        return filter->second(value, arguments);
     const auto method = string_filters.find(name);
     if (method == string_filters.end()) throw unsupported("ortrain lacks the filter '{:.40}'", name);
     return call_method(method->second, value.is<Text>() ? value : str(value), arguments);

@@ -64,6 +64,8 @@ const std::map<std::string_view, Value (*)(const Arguments&)> functions{
 
 bool is_function(std::string_view name) { return functions.contains(name); }
 
-Value call_function(std::string_view name, const Arguments& arguments) { return functions.at(name)(arguments); }
+Value call_function(std::string_view name, const Arguments& arguments) {
+    return functions.at(name)(arguments);
+}
 
 }  // namespace ortrain::jinja

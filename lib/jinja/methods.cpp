@@ -59,9 +59,9 @@ Value reversed(const Value& sequence) { return slice_of(sequence, None(), None()
 
 Value rsplit(const Text& text, const Arguments& arguments) {
     const Value separator = arguments.get(0, "sep", None());
-    const Value parts = split_method(
-        reversed(text).text(),
-        {{separator.is<None>() ? separator : reversed(separator), arguments.get(1, "maxsplit", int64_t{-1})}});
+    const Value parts =
+        split_method(reversed(text).text(), {{separator.is<None>() ? separator : reversed(separator),
+                                              arguments.get(1, "maxsplit", int64_t{-1})}});
     List result;
     for (const Value& part : *parts.as<List>()) result.push_back(reversed(part));
     return reversed(result);

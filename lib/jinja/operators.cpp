@@ -38,7 +38,8 @@ Value on_floats(std::string_view name, double a, double b) {
 Value on_integers(std::string_view name, int64_t a, int64_t b) {
     const double estimate = on_floats(name, a, b).number();
     if (name == "/" || (name == "**" && b < 0)) return estimate;
-    if (std::abs(estimate) > 9e18 || a == INT64_MIN) throw unsupported("ortrain lacks numbers beyond 64 bits");
+    if (std::abs(estimate) > 9e18 || a == INT64_MIN)
+        throw unsupported("ortrain lacks numbers beyond 64 bits");
     if (name == "+") return a + b;
     if (name == "-") return a - b;
     if (name == "*") return a * b;
@@ -106,8 +107,10 @@ Value arithmetic(std::string_view name, const Value& left, const Value& right) {
 }  // namespace
 
 Value apply_operator(std::string_view name, const Value& left, const Value& right) {
-    if (name == "~" || (name == "+" && left.is<Text>() && right.is<Text>()))
-        return std::move(str(left).append(str(right)));
+    const bool adds_strings = name == "+" && left.is<Text>() && right.is<Text>();
+    if (adds_strings && (left.is_markup() || right.is_markup()))
+        return Value::markup(as_html(left).append(as_html(right)));
+    if (adds_strings || name == "~") return std::move(str(left).append(str(right)));
     if (name == "==") return left == right;
     if (name == "!=") return left != right;
     if (name == "in") return contains(right, left);

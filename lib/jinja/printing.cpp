@@ -59,7 +59,10 @@ private:
         if (!value.is<List>()) return void(out_.append(word_for(value)));
         const List& items = *value.as<List>();
         const bool is_round = value.is_tuple() && !is_json_;
-        write_each(items, is_round ? "(" : "[", !is_round ? "]" : items.size() == 1 ? ",)" : ")",
+        write_each(items, is_round ? "(" : "[",
+                   !is_round           ? "]"
+                   : items.size() == 1 ? ",)"
+                                       : ")",
                    [&](const Value& item) { write(item); });
     }
 
@@ -98,7 +101,8 @@ private:
             if (is_json_ && !key.is<Text>()) key = Text(word_for(key));
         }
         if (style_.sort_keys)
-            std::ranges::sort(entries, {}, [](const Dict::Entry& entry) { return entry.first.text().view(); });
+            std::ranges::sort(entries, {},
+                              [](const Dict::Entry& entry) { return entry.first.text().view(); });
         write_each(entries, "{", "}", [&](const Dict::Entry& entry) {
             write(entry.first);
             out_.append(style_.key_separator);
@@ -153,6 +157,17 @@ Value converted(const Json& json, Origin origin) {
 Text str(const Value& value) {
     if (value.is<Undefined>()) return {};
     return value.is<Text>() ? value.text() : Printer({}, false).print(value);
+}
+
+Text as_html(const Value& value) {
+    if (value.is_markup()) return value.text();
+    static const std::map<std::string_view, std::string_view> entities{
+        {"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}, {"'", "&#39;"}, {"\"", "&#34;"}};
+    Text result;
+    str(value).for_each_character([&](std::string_view character, Origin origin) {
+        result.append(entities.contains(character) ? entities.at(character) : character, origin);
+    });
+    return result;
 }
 
 Text to_json(const Value& value, const JsonStyle& style) { return Printer(style, true).print(value); }

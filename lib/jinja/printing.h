@@ -7,6 +7,9 @@ namespace ortrain::jinja {
 
 Text str(const Value& value);
 
+/// Escaped, unless it is markup already.
+Text as_html(const Value& value);
+
 /// The arguments of json.dumps.
 struct JsonStyle {
     std::optional<std::string> indent;

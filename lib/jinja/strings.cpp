@@ -41,7 +41,8 @@ size_t first_space(std::string_view text, size_t at) {
 
 char32_t code_point(std::string_view character) {
     utf8proc_int32_t code = 0;
-    utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(character.data()), std::ssize(character), &code);
+    utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(character.data()), std::ssize(character),
+                     &code);
     return code < 0 ? 0xFFFD : code;
 }
 

@@ -161,7 +161,8 @@ private:
 
     Expression filtered() {
         Expression value = signed_value();
-        while (sees({"|", "is"})) value = take().text == "|" ? filter(std::move(value)) : test(std::move(value));
+        while (sees({"|", "is"}))
+            value = take().text == "|" ? filter(std::move(value)) : test(std::move(value));
         return value;
     }
 
@@ -221,8 +222,9 @@ private:
 
     void add_arguments(Expression& call) {
         until(")", [&] {
-            if (sees({"*", "**"})) throw lacking("arguments that are unpacked with * or **");
-            if (sees({"="}, 1) || !call.keywords.empty()) {
+            if (sees({"*", "**"})) {
+                call.keywords.push_back(take().text);
+            } else if (sees({"="}, 1) || !call.keywords.empty()) {
                 call.keywords.push_back(name());
                 expect("=");
             }
@@ -333,7 +335,8 @@ private:
         if (accept("generation")) return capture(std::nullopt, captured(), "endgeneration");
         if (loops_ > 0 && sees({"break", "continue"}))
             return take().text == "break" ? Jump::Break : Jump::Continue;
-        const bool is_misplaced = sees({"break", "continue", "else", "elif"}) || peek().text.starts_with("end");
+        const bool is_misplaced =
+            sees({"break", "continue", "else", "elif"}) || peek().text.starts_with("end");
         if (is_misplaced || peek().kind != Token::Kind::Name) throw unexpected("another tag");
         throw lacking(fmt::format("the tag {{% {} %}}", peek().text));
     }

@@ -12,14 +12,14 @@ struct Expression {
         Variable,
         List,
         Tuple,
-        Dict,         ///< keys and values in turn
-        Attribute,    ///< operand.name
-        Item,         ///< first[second]
-        Slice,        ///< first[start:stop:step]
-        Call,         ///< first(the others)
-        Filter,       ///< first | name(the others)
-        Test,         ///< first is name(the others)
-        Operator,     ///< first name second
+        Dict,       ///< keys and values in turn
+        Attribute,  ///< operand.name
+        Item,       ///< first[second]
+        Slice,      ///< first[start:stop:step]
+        Call,       ///< first(the others)
+        Filter,     ///< first | name(the others)
+        Test,       ///< first is name(the others)
+        Operator,   ///< first name second
         Not,
         And,
         Or,
@@ -30,7 +30,7 @@ struct Expression {
     int line = 0;
     std::string name;
     std::vector<Expression> operands;
-    Names keywords;  ///< of the last operands of a call, a filter or a test
+    Names keywords;  ///< of the last operands of a call, a filter or a test. "*" and "**" unpack one
     Value constant;
     int height = 0;  ///< of its tree
 };

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/joined.h"
 #include "jinja/builtins.h"
 #include "jinja/limits.h"
 #include "jinja/operators.h"
@@ -66,7 +67,8 @@ private:
     // Limits. An Error ends the rendering, so nothing has to be restored on its way.
 
     void spend(int64_t steps) {
-        if ((steps_ += steps) > most_steps) throw bad_input("it takes over {} steps", with_commas(most_steps));
+        if ((steps_ += steps) > most_steps)
+            throw bad_input("it takes over {} steps", with_commas(most_steps));
     }
 
     void spend_on(const Value& visited) { spend(visited.weight() / 32); }
@@ -97,7 +99,8 @@ private:
     Jump run(const Body& body) {
         for (const Statement& statement : body) {
             descend(statement.line);
-            const Jump jump = std::visit([this](const auto& form) { return this->run(form); }, statement.form);
+            const Jump jump =
+                std::visit([this](const auto& form) { return this->run(form); }, statement.form);
             --depth_;
             if (jump != Jump::None) return jump;
         }
@@ -238,7 +241,8 @@ private:
             return value ? *value : item_of(Dict(), key);
         }
         const Value item = item_of(object, key);
-        if (key.is<Text>() && (prefers_method || item.is<Undefined>()) && has_method(object, key.text().view()))
+        if (key.is<Text>() && (prefers_method || item.is<Undefined>()) &&
+            has_method(object, key.text().view()))
             return Callable{std::string(key.text().view()), object};
         return item;
     }
@@ -260,7 +264,8 @@ private:
             case Kind::Tuple: return Value::tuple(std::move(values));
             case Kind::Slice: return slice_of(values[0], values[1], values[2], values[3]);
             case Kind::Operator: return apply_operator(expression.name, values[0], values[1]);
-            case Kind::Filter: return apply_filter(expression.name, values[0], arguments_of(expression, values));
+            case Kind::Filter:
+                return apply_filter(expression.name, values[0], arguments_of(expression, values));
             case Kind::Test: return passes_test(expression.name, values[0], arguments_of(expression, values));
             case Kind::Call: return call(values[0], arguments_of(expression, values));
             default: break;
@@ -273,7 +278,19 @@ private:
     static Arguments arguments_of(const Expression& call, const List& values) {
         auto value = values.end() - std::ssize(call.keywords);
         Arguments arguments{{values.begin() + 1, value}};
-        for (const std::string& keyword : call.keywords) arguments.named.set(keyword, *value++);
+        for (const std::string& keyword : call.keywords) {
+            const Value& given = *value++;
+            if (keyword == "*") {
+                arguments.positional = joined(std::move(arguments.positional), *iterated(given).as<List>());
+                check_weight(arguments.positional.size() * Value::least_weight);
+            } else if (keyword != "**") {
+                arguments.named.set(keyword, given);
+            } else if (const Dict* dict = given.as<Dict>()) {
+                for (const auto& [name, each] : dict->entries()) arguments.named.set(name, each);
+            } else {
+                throw bad_input("** unpacks {}", given.description());
+            }
+        }
         return arguments;
     }
 
@@ -292,7 +309,8 @@ private:
     }
 
     Value expand(const Macro& macro, const std::shared_ptr<Scope>& home, const Arguments& arguments) {
-        if (!home) throw unsupported("ortrain lacks macros that outlive their block, as '{}' does", macro.name);
+        if (!home)
+            throw unsupported("ortrain lacks macros that outlive their block, as '{}' does", macro.name);
         const auto scope = std::make_shared<Scope>(home);
         size_t used = 0;
         for (size_t place = 0; place < macro.parameters.size(); ++place) {

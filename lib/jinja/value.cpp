@@ -49,6 +49,12 @@ Value Value::tuple(List items) {
     return value;
 }
 
+Value Value::markup(Text text) {
+    Value value(std::move(text));
+    value.is_markup_ = true;
+    return value;
+}
+
 void Value::hold(const Value& part) {
     check_weight(weight_ += part.weight_);
     depth_ = std::max<int16_t>(depth_, part.depth_ + 1);

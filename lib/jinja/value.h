@@ -45,6 +45,9 @@ public:
     Value(Callable callable);
     static Value tuple(List items);
 
+    /// A string that the filter `safe` has marked. Jinja escapes for HTML whatever is added to it.
+    static Value markup(Text text);
+
     /// Null where it is of another type.
     template <class T>
     const T* as() const {
@@ -62,6 +65,7 @@ public:
         return as<T>() != nullptr;
     }
     bool is_tuple() const { return is_tuple_; }
+    bool is_markup() const { return is_markup_; }
     bool is_integral() const { return is<int64_t>() || is<bool>(); }
     bool is_number() const { return is_integral() || is<double>(); }
 
@@ -89,6 +93,7 @@ private:
     int32_t weight_ = least_weight;
     int16_t depth_ = 0;
     bool is_tuple_ = false;
+    bool is_markup_ = false;
 };
 
 /// In the order in which the keys were first set.
