@@ -5,6 +5,7 @@ import gzip
 import importlib
 import io
 import json
+import re
 import struct
 import sys
 from collections.abc import Iterator
@@ -96,6 +97,9 @@ def tables() -> Files:
         {"text": 'a "red"\n'},
         {"prompt": "a", "response": "red"},
         {"messages": chat},
+        {"conversations": [{"from": "human", "value": "a"}, {"from": "gpt", "value": "red"}], "system": "a"},
+        {"instruction": "a", "input": "", "output": "red", "history": [["a", "a"]]},
+        {"prompt": chat[:1], "completion": [chat[1] | {"tool_calls": [{"name": "a"}]}], "tools": [{}]},
     ]
     texts = [
         'id,size,colour,label\n1,1.5,red,yes\n2,,"a ""b""",no\n3,-2e3,NA,yes\n',
@@ -147,6 +151,13 @@ def tokenizers() -> Files:
         yield json.dumps(description, ensure_ascii=False, separators=(",", ":")).encode()
 
 
+def chat_templates() -> Files:
+    yield from (source.encode() for source in importlib.import_module("test_chats").TEMPLATES.values())
+    tests = (ROOT / "lib/jinja/template_test.cpp").read_text()
+    for source in re.findall(r'check\(\s*("\{.*")', tests):
+        yield ("{% set m, d = messages, messages[0] %}" + source.strip('"')).encode()
+
+
 def safetensors_files() -> Files:
     save = importlib.import_module("safetensors.numpy").save
     yield save({dtype: X.astype(dtype) for dtype in TYPES})
@@ -170,6 +181,7 @@ MAKERS = {
     "table": tables,
     "tokenizer": tokenizers,
     "vocabulary": vocabularies,
+    "chat-template": chat_templates,
     "safetensors": safetensors_files,
     "ort-checkpoint": ort_checkpoints,
     "checkpoint": checkpoints,

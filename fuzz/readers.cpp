@@ -7,6 +7,7 @@
 #include "checkpoint/checkpoint.h"
 #include "data/batches.h"
 #include "data/bind.h"
+#include "data/encoders/chat_template.h"
 #include "formats/encoding.h"
 #include "formats/idx.h"
 #include "formats/safetensors.h"
@@ -119,6 +120,18 @@ void read_vocabulary(std::string_view file) {
     read_tokenizer(text::bert_tokenizer_json(text, config.is_object() ? config : nlohmann::json::object()));
 }
 
+void read_chat_template(std::string_view file) {
+    static const Tokenizer tokenizer = Tokenizer::parse(small_tokenizer);
+    const ChatTemplate chat({std::string(file), "", {{"eos_token", "</s>"}}}, tokenizer, 2);
+    const std::string calls =
+        R"({"tool_calls": [{"function": {"name": "a", "arguments": {"b": [1.5, null]}}}]})";
+    attempt([&] { chat.prompt({{{"system", "a"}, {"user", " Größe </s>\n"}}}); });
+    attempt([&] {
+        chat.encode({{{"user", "a"}, {"assistant", "red"}, {"user", "a"}, {"assistant", "aa"}}}, 64);
+    });
+    chat.encode({{{"user", "a"}, {"assistant", "", calls, true}, {"tool", "red"}}, R"([{"name": "a"}])"}, 8);
+}
+
 void read_ort_file(std::string_view file) {
     const OrtCheckpoint checkpoint = read_ort_checkpoint(MemoryFile(file).path());
     for (const Arrays* arrays : {&checkpoint.weights, &checkpoint.first_moments, &checkpoint.second_moments})
@@ -151,6 +164,7 @@ const std::map<std::string, Reader, std::less<>>& readers() {
         {"table", read_table},
         {"tokenizer", read_tokenizer},
         {"vocabulary", read_vocabulary},
+        {"chat-template", read_chat_template},
         {"safetensors", read_safetensors_file},
         {"ort-checkpoint", read_ort_file},
         {"checkpoint", read_checkpoint},

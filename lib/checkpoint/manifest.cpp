@@ -45,6 +45,7 @@ std::string Manifest::serialize() const {
     const auto put = [&](const char* key, const auto& member) { json[key] = member; };
     each_member(*this, put);
     each_member_since_version_2(*this, put);
+    put("began_before_chat_templates", began_before_chat_templates);
     if (watchdog) put("watchdog", *watchdog);
     return json.dump(-1, ' ', true, Json::error_handler_t::replace);
 }
@@ -59,6 +60,7 @@ Manifest Manifest::parse(const std::string& text) {
         each_member(manifest, take);
         manifest.began_in_version_1 = version == 1;
         if (version >= 2) each_member_since_version_2(manifest, take);
+        manifest.began_before_chat_templates = json.value("began_before_chat_templates", true);
         if (json.contains("watchdog")) take("watchdog", manifest.watchdog.emplace());
     } catch (const Json::exception& failure) {
         throw bad_input("its manifest is damaged ({}); restore it from a copy", json_reason(failure));

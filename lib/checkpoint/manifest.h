@@ -25,8 +25,9 @@ struct Manifest {
     Best best;
     std::optional<Watchdog> watchdog;  ///< where ortrain chose the recipe
     bool began_in_version_1 = false;   ///< and so goes on reading its model and data as that did
-    Fingerprint identity;              ///< that a run must share to resume it
-    Fingerprint tuning;                ///< that it may change, with a warning
+    bool began_before_chat_templates = false;
+    Fingerprint identity;  ///< that a run must share to resume it
+    Fingerprint tuning;    ///< that it may change, with a warning
 
     /// Versioned JSON. Text that is damaged is BadInput, and that of a newer version Unsupported.
     std::string serialize() const;

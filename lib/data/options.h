@@ -17,6 +17,9 @@ struct DataOptions : SourceOptions, LabelOptions, FeatureOptions, TextOptions, I
     /// For resuming a checkpoint of version 1, whose run took nothing from the model or the files beside it.
     bool as_version_1 = false;
 
+    /// Likewise for one whose run knew neither chat templates nor any layout of conversations but "messages".
+    bool as_before_chat_templates = false;
+
     int threads = 0;  ///< for reading; 0 is every core that the process may use
 
     Names all_given_flags() const;

@@ -1,5 +1,6 @@
 #include "data/read_records.h"
 
+#include "data/encoders/conversations.h"
 #include "data/encoders/features.h"
 #include "data/encoders/labelled_texts.h"
 #include "data/encoders/language_texts.h"
@@ -46,6 +47,7 @@ ExpectedColumns expected_columns(const Reading& reading) {
         add(expected.usual, text_column_names);
         add(expected.usual, prompt_column_names);
         add(expected.usual, response_column_names);
+        add(expected.usual, Names{"instruction", "chosen"});
     }
     return expected;
 }
@@ -78,6 +80,12 @@ void encode_for_task(const Records& records, Reading& reading) {
     }
 }
 
+bool predicts_chats(const Reading& reading) {
+    const std::optional<TextState>& text = reading.settled.text;
+    return !reading.wants_labels() && reading.options.text_columns.empty() && text &&
+           (text->chat || !text->chat_pattern.empty());
+}
+
 void encode_records(const Records& records, Reading& reading) {
     if (reading.needs.encode) {
         encode_for_task(records, reading);
@@ -85,6 +93,9 @@ void encode_records(const Records& records, Reading& reading) {
         encode_features(FlatRecords(records), reading);
     } else if (reading.needs.labels == Labels::NextTokens) {
         encode_language_texts(records, reading);
+    } else if (const auto layout =
+                   predicts_chats(reading) ? find_chat_layout(records, reading) : std::nullopt) {
+        encode_conversations(records, *layout, reading);
     } else {
         encode_labelled_texts(FlatRecords(records), reading);
     }
@@ -119,6 +130,24 @@ void read_records(const fs::path& path, const MappedFile& file, Reading& reading
         encode_plain_text(text, reading);
     } else {
         encode_records(*open_csv(text, expected_columns(reading), reading), reading);
+    }
+}
+
+Names peek_columns(const fs::path& path, const DataOptions& options) {
+    if (std::error_code ignored; !is_regular_file(path, ignored)) return {};
+    try {
+        const MappedFile file(path);
+        const TextFile decoded(file, options.encoding);
+        Reading reading{DataUse::HeldOut, options};
+        const std::string_view text = decoded.text();
+        if (has_extension(path, {".csv", ".tsv"}))
+            return open_csv(text, expected_columns(reading), reading)->names();
+        if (!is_json_records(text)) return {};
+        const std::string_view line = trimmed(text.substr(0, text.find('\n')));
+        return open_json_records(line.starts_with('{') && line.ends_with('}') ? line : text, reading)
+            ->names();
+    } catch (const Error&) {
+        return {};
     }
 }
 

@@ -13,11 +13,11 @@ namespace fs = std::filesystem;
 using Json = nlohmann::json;
 
 constexpr std::array published_files{
-    "*config.json", "config_*.json",     "modules.json", "tokenizer.*", "special_tokens_map.json",
-    "vocab.*",      "added_tokens.json", "merges.txt",   "*.model",     "chat_template.*",
-    "LICENSE*",     "normalizer.json",   "NOTICE*"};
+    "*config.json",   "config_*.json",     "modules.json",    "tokenizer.*", "special_tokens_map.json",
+    "vocab.*",        "added_tokens.json", "merges.txt",      "*.model",     "chat_template.*",
+    "tool_use.jinja", "LICENSE*",          "normalizer.json", "NOTICE*"};
 constexpr std::array weight_files{"model*.safetensors", "pytorch_model*.bin", "model_*.onnx"};
-constexpr std::array subfolders{"", "onnx", "1_Pooling"};
+constexpr std::array subfolders{"", "onnx", "1_Pooling", "additional_chat_templates"};
 
 /// Relative to the folder.
 std::vector<fs::path> files_in(const fs::path& folder, std::span<const char* const> patterns) {

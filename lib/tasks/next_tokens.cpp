@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "data/model_files.h"
+#include "model/signature.h"
 #include "ops/ops.h"
 #include "transform/lookahead.h"
 
@@ -57,7 +58,14 @@ std::optional<Lookahead> lookahead_of(const Head& head, Inputs inputs) {
 
 bool is_language_model(const ModelSetup& setup) {
     if (setup.source.folder.empty() || setup.settings.names_a_loss() || setup.settings.new_head) return false;
-    const nlohmann::json architectures = ModelFiles(setup.path).json("config.json")["architectures"];
+    const ModelFiles files(setup.path);
+    nlohmann::json config = files.json("config.json");
+    const nlohmann::json architectures = config["architectures"];
+    if (architectures.empty()) {
+        const bool chats = !files.find("chat_template.jinja").empty() ||
+                           !files.json("tokenizer_config.json")["chat_template"].empty();
+        return chats && config["vocab_size"] == Signature::of(setup).classes.value_or(0);
+    }
     return std::ranges::any_of(architectures, [](const nlohmann::json& each) {
         const std::string name = each.is_string() ? each.get<std::string>() : "";
         return name.ends_with("ForCausalLM") || name.ends_with("LMHeadModel");

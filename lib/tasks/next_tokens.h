@@ -5,7 +5,8 @@
 /// The labels of causal-lm.
 namespace ortrain {
 
-/// Whether it is a folder whose config.json names a language model, and no flag says otherwise.
+/// Whether it is a folder whose config.json names a language model, and no flag says otherwise. One that
+/// names no model needs a chat template, and a score for each token of its vocabulary.
 bool is_language_model(const ModelSetup& setup);
 
 /// input_ids, or else the first field that could be the tokens that the head scores.

@@ -57,6 +57,7 @@ public:
         per_epoch_ = examples.is_synthetic() ? default_synthetic_steps : examples.batches_per_epoch();
         steps_ = total_steps(options, per_epoch_);
         now_.began_in_version_1 = plan.options().format.as_version_1;
+        now_.began_before_chat_templates = plan.options().format.as_before_chat_templates;
         use(Recipe().overridden_by(options.recipe));
         if (world || !folder_.empty()) identify();
     }

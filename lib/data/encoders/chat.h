@@ -1,33 +1,25 @@
 #pragma once
 
+#include "data/encoders/text_settings.h"
+#include "data/model_files.h"
 #include "text/tokenizer.h"
 
 namespace ortrain {
 
-/// A stretch of an example's text.
-struct Passage {
-    std::string text;
-    bool scored = false;  ///< whether a language model's loss counts its tokens
-    bool ends = false;    ///< whether the token that ends a text follows it
+/// What a language model is to continue, to answer a user.
+struct ChatPrompt {
+    Tokenizer::Ids ids;
+    std::optional<int32_t> end_id;  ///< the token that ends the assistant's turn
 };
 
-/// How the messages of a conversation become one text. Only what the assistant says is scored.
-struct ChatTemplate {
-    std::string_view before_role;
-    std::string_view after_role;
-    std::string_view before_content;
-    std::string_view after_content;  ///< empty where the token that ends a text closes the assistant's turn
-    std::string_view after_message;
+/// As training writes a conversation: by the template or the built-in pattern in the record, or else by the
+/// template among the model's files. Nothing where the model has none of those. `text` is the record, or
+/// what open_tokenizer() settled. An empty system prompt is none.
+std::optional<ChatPrompt> chat_prompt(const ModelFiles& files, const TextState& text,
+                                      const Tokenizer& tokenizer, std::string_view prompt,
+                                      std::string_view system = {});
 
-    /// ChatML or Llama 3's where the tokenizer has their tokens, and otherwise "role: content" lines.
-    static ChatTemplate for_tokenizer(const Tokenizer& tokenizer);
-
-    /// One message, with {role} and {content} in it.
-    std::string pattern() const;
-
-    /// What the assistant says is scored, unless it is not to be `learnt`.
-    void add_message(std::string_view role, std::string_view content, bool learnt,
-                     std::vector<Passage>& passages) const;
-};
+/// The record's template, or else that of the files. None where the record has a built-in pattern.
+std::optional<ChatSource> find_chat_source(const ModelFiles& files, const TextState& text);
 
 }  // namespace ortrain

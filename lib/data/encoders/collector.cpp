@@ -45,6 +45,12 @@ void Collector::add(const Records::Row& row, std::vector<Passage> passages, bool
     if (waiting_bytes_ > 1 << 20) flush();
 }
 
+void Collector::add(const Records::Row& row, size_t bytes, Encoder encoder) {
+    waiting_bytes_ += bytes + sizeof(Record);
+    waiting_.push_back({.number = row.number, .line = row.line, .encoder = std::move(encoder)});
+    if (waiting_bytes_ > 1 << 20) flush();
+}
+
 Tokens Collector::finish(std::string_view what) {
     flush();
     if (form_ == Form::Packed) cut_stream();
@@ -119,6 +125,10 @@ void Collector::append(std::span<const Passage> passages, bool continues,
 }
 
 void Collector::join(Record& record) const {
+    if (record.encoder) {
+        record.encoding = record.encoder(most_);
+        return cut_to_length(record);
+    }
     auto& [ids, scored] = record.encoding;
     const bool apart = reading_.options.as_version_1;
     const auto ends_run = [&](const Passage& passage) { return apart || (passage.ends && end_); };
@@ -133,8 +143,13 @@ void Collector::join(Record& record) const {
         ids.insert(ids.begin(), opening_.begin(), opening_.end());
         scored.insert(scored.begin(), opening_.size(), form_ == Form::Packed ? 1 : 0);
     }
-    if (form_ == Form::Packed) return;
-    // Nothing comes before the first token to predict it, and what follows the last response teaches nothing.
+    if (form_ != Form::Packed) cut_to_length(record);
+}
+
+// Nothing comes before the first token to predict it, and what follows the last response teaches nothing.
+void Collector::cut_to_length(Record& record) const {
+    Tokenizer::Ids& ids = record.encoding.ids;
+    Tokenizer::Ids& scored = record.encoding.type_ids;
     record.cut = std::ssize(ids) > most_ && std::count(scored.begin() + most_, scored.end(), 1) > 0;
     scored.resize(std::min(std::ssize(scored), most_));
     while (!scored.empty() && (scored.back() == 0 || scored.size() == 1)) scored.pop_back();

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "data/encoders/chat.h"
+#include "data/encoders/chat_pattern.h"
 #include "data/encoders/token_arrays.h"
 #include "data/records.h"
 
@@ -20,6 +20,11 @@ public:
     /// A record that `continues` the last one does not open as a text does.
     void add(const Records::Row& row, std::vector<Passage> passages, bool continues = false);
 
+    /// For one of the form Joined that makes its own tokens, on any thread, from so many bytes of text. Their
+    /// types say which are scored, as far as the length that it is given.
+    using Encoder = std::function<Tokenizer::Encoding(int64_t most)>;
+    void add(const Records::Row& row, size_t bytes, Encoder encoder);
+
     /// It also gives the examples their lines. `what` they are is for the note on those that were cut.
     Tokens finish(std::string_view what);
 
@@ -31,12 +36,14 @@ private:
         bool continues;
         Tokenizer::Encoding encoding;  ///< for a language model, its types say which tokens are scored
         bool cut = false;
+        Encoder encoder;  ///< in place of the passages
     };
 
     void flush();
     void frame(Record& record) const;
     void append(std::span<const Passage> passages, bool continues, Tokenizer::Encoding& encoding) const;
     void join(Record& record) const;
+    void cut_to_length(Record& record) const;
     void keep(const Record& record);
     void cut_stream();
 

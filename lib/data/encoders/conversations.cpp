@@ -1,62 +1,83 @@
 #include "data/encoders/conversations.h"
 
+#include "data/encoders/chat.h"
+#include "data/encoders/chat_template.h"
 #include "data/encoders/text_encoder.h"
+#include "data/encoders/tokenizer_files.h"
 #include "data/words.h"
 
 namespace ortrain {
 namespace {
 
-std::vector<Passage> passages_of(const Cell& messages, const ChatTemplate& chat, int64_t line) {
+std::vector<Passage> passages_of(const Conversation& conversation, const ChatPattern& pattern, int64_t line) {
     std::vector<Passage> passages;
-    int64_t number = 0;
-    for (const Cell& message : messages.items()) {
-        ++number;
-        const std::string role = folded(message["role"].text);
-        const Cell& content = message["content"];
-        if (role.empty() && content.text.empty() && !content.has_items() && number > 1) continue;
-        if (role.empty())
-            throw bad_input("line {}: message {} has no \"role\"; give each a role and a content", line,
-                            number);
-        if (content.has_items() || (role != "system" && trimmed(content.text).empty())) {
+    for (const Message& message : conversation.messages) {
+        if (message.calls_tools && trimmed(message.content).empty()) {
             throw bad_input(
-                "line {}: message {} has no text as its \"content\"; give each a role, and a content that is "
-                "a string",
-                line, number);
+                "line {}: message {} calls a tool, which only a chat template can write; put the model's "
+                "chat_template.jinja beside it",
+                line, &message - conversation.messages.data() + 1);
         }
-        // OpenAI's layout gives a weight of 0 to a reply that is not to be learnt.
-        chat.add_message(role, content.text, read_truth(message["weight"].text) != false, passages);
+        pattern.add_message(message.role, message.content, message.is_learnt, passages);
     }
-    if (passages.size() <= 1)
-        throw bad_input("line {}: no message has the role assistant; add the reply, or drop the record",
-                        line);
     return passages;
 }
 
 }  // namespace
 
-std::optional<size_t> find_conversations(const Records& records) {
-    const std::optional<size_t> column = records.traits().has_lists ? records.find("messages") : std::nullopt;
-    if (!column) return std::nullopt;
-    bool has_roles = false;
-    records.scan([&](const Records::Row& row) {
-        const std::span<const Cell> messages = row.cells[*column].items();
-        has_roles = has_roles || (!messages.empty() && messages.front()["role"].kind != Cell::Kind::Empty);
-    });
-    return has_roles ? column : std::nullopt;
+ConversationEncoder::ConversationEncoder(const Tokenizer& tokenizer, Reading& reading)
+    : pattern_(ChatPattern::for_tokenizer(tokenizer)) {
+    TextState& text = *reading.settled.text;
+    if (!text.chat && !reading.options.as_before_chat_templates) {
+        text.chat = find_chat_source(chat_files(reading), text);
+        if (text.chat && !reading.options.end_token.empty())
+            text.chat->tokens["eos_token"] = reading.options.end_token;
+    }
+    if (text.chat) {
+        template_ = std::make_shared<ChatTemplate>(*text.chat, tokenizer, text.end_id);
+        reading.note(
+            "the model's chat template writes each conversation, and the loss counts what the assistant "
+            "says");
+    } else {
+        text.chat_pattern = pattern_.pattern();
+        reading.note("each message is written as {:?}, and the loss counts what the assistant says",
+                     text.chat_pattern);
+    }
 }
 
-void encode_conversations(const Records& records, size_t column, Reading& reading) {
+void ConversationEncoder::add(const Records::Row& row, Conversation conversation,
+                              Collector& collector) const {
+    if (std::ranges::none_of(conversation.messages, &Message::is_reply))
+        throw bad_input("line {}: no message has the role assistant; add the reply, or drop the record",
+                        row.line);
+    if (!template_) return collector.add(row, passages_of(conversation, pattern_, row.line));
+    size_t bytes = conversation.tools.size();
+    for (const Message& message : conversation.messages)
+        bytes += sizeof message + message.content.size() + message.details.size();
+    collector.add(row, bytes, [chat = template_, conversation = std::move(conversation)](int64_t most) {
+        return chat->encode(conversation, most);
+    });
+}
+
+void encode_conversations(const Records& records, const ChatLayout& layout, Reading& reading) {
     TextEncoder text(reading);
-    const ChatTemplate chat = ChatTemplate::for_tokenizer(text.tokenizer());
+    const ConversationEncoder encoder(text.tokenizer(), reading);
+    std::vector<int64_t> unanswered;
     text.encode(Collector::Form::Joined, [&](Collector& collector) {
-        reading.note("each message is written as {:?}, and the loss counts what the assistant says",
-                     chat.pattern());
         records.scan([&](const Records::Row& row) {
-            if (!reading.left_out.contains(row.number))
-                collector.add(row, passages_of(row.cells[column], chat, row.line));
+            if (reading.left_out.contains(row.number)) return;
+            if (std::optional<Conversation> conversation = layout.read(row))
+                return encoder.add(row, std::move(*conversation), collector);
+            reading.left_out.add(row.number);
+            unanswered.push_back(row.line);
         });
     });
-    reading.settled.text->chat_template = chat.pattern();
+    if (!unanswered.empty())
+        reading.warn("records with an empty answer are left out: {}, the first on line {}", unanswered.size(),
+                     unanswered.front());
+    if (layout.prompt_column.empty()) return;
+    reading.settled.text->prompt_column = layout.prompt_column;
+    reading.settled.text->response_column = layout.response_column;
 }
 
 }  // namespace ortrain

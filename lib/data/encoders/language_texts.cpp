@@ -64,28 +64,24 @@ std::string with_line_feeds(std::string_view text, char line_end) {
 void encode_language_texts(const Records& records, Reading& reading) {
     const DataOptions& options = reading.options;
     const TextState trained = reading.settled.text.value_or(TextState{});
+    const bool as_documents =
+        !options.text_columns.empty() ||
+        (!trained.columns.empty() && FlatRecords(records).find(trained.columns.front()));
+    if (const auto layout = as_documents ? std::nullopt : find_chat_layout(records, reading)) {
+        leave_out_rejected(records, reading);
+        return encode_conversations(records, *layout, reading);
+    }
     const FlatRecords flat(records);
-    const auto choose = [&](const std::string& given, const std::string& before,
-                            std::span<const std::string_view> usual, std::string_view flag) {
-        if (!given.empty()) return std::optional(flat.require(given, flag));
-        const std::optional<size_t> again = before.empty() ? std::nullopt : flat.find(before);
-        return again ? again : flat.find_any(usual);
-    };
-    const auto prompt =
-        choose(options.prompt_column, trained.prompt_column, prompt_column_names, "--prompt-column");
-    const auto response =
-        choose(options.response_column, trained.response_column, response_column_names, "--response-column");
+    const auto [prompt, response] = find_pair_columns(flat, reading);
     if (!options.prompt_column.empty() || !options.response_column.empty()) {
         if (!options.text_columns.empty())
             throw bad_input("--text-column does not go with prompts and responses; drop one or the other");
-        return encode_pairs(flat, prompt ? *prompt : flat.require("prompt", "--prompt-column"),
-                            response ? *response : flat.require("response", "--response-column"), reading);
-    }
-    const bool as_documents =
-        !options.text_columns.empty() || (!trained.columns.empty() && flat.find(trained.columns.front()));
-    if (const auto messages = as_documents ? std::nullopt : find_conversations(records)) {
-        leave_out_rejected(flat, reading);
-        return encode_conversations(records, *messages, reading);
+        const auto or_else = [](const std::string& given, const char* usual) {
+            return given.empty() ? usual : given;
+        };
+        if (!prompt) flat.require(or_else(options.prompt_column, "prompt"), "--prompt-column");
+        if (!response) flat.require(or_else(options.response_column, "response"), "--response-column");
+        return encode_pairs(flat, *prompt, *response, reading);
     }
     if (!as_documents && prompt && response) return encode_pairs(flat, *prompt, *response, reading);
     encode_documents(flat, reading);

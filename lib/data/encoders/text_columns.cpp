@@ -30,7 +30,29 @@ std::optional<size_t> lone_free_column(const Records& records, const Records::Co
     return free.front();
 }
 
+void refuse_layout(const Records& records) {
+    records.scan([&](const Records::Row& first) {
+        throw bad_input(
+            "line {}: the record has {}, but a language model takes {}; rename the columns, or choose with "
+            "--text-column, or with --prompt-column and --response-column",
+            first.line, listed(records.names()), language_layouts);
+    });
+}
+
 }  // namespace
+
+std::array<std::optional<size_t>, 2> find_pair_columns(const Records& records, const Reading& reading) {
+    const auto find = [&](const std::string& given, const std::string TextState::* member,
+                          std::span<const std::string_view> usual) {
+        if (!given.empty()) return records.find(given);
+        const std::optional<TextState>& trained = reading.settled.text;
+        const auto again =
+            trained && !(*trained.*member).empty() ? records.find(*trained.*member) : std::nullopt;
+        return again ? again : records.find_any(usual);
+    };
+    return {find(reading.options.prompt_column, &TextState::prompt_column, prompt_column_names),
+            find(reading.options.response_column, &TextState::response_column, response_column_names)};
+}
 
 Records::Columns choose_text_columns(const Records& records, const Records::Columns& labels,
                                      Reading& reading) {
@@ -47,11 +69,10 @@ Records::Columns choose_text_columns(const Records& records, const Records::Colu
     std::optional<size_t> column = records.find_any(text_column_names);
     if (!column && !reading.wants_labels()) column = records.find_any(prompt_column_names);
     if (!column) column = lone_free_column(records, labels, reading);
-    if (!column) {
-        throw bad_input("no column is named text{}; choose among {} with --text-column{}",
-                        language ? ", prompt and response, or messages" : "", listed(records.names()),
-                        language ? ", or with --prompt-column and --response-column" : "");
-    }
+    if (!column && language) refuse_layout(records);
+    if (!column)
+        throw bad_input("no column is named text; choose among {} with --text-column",
+                        listed(records.names()));
     reading.note("{} is taken for the text; --text-column chooses another", shown(records.names()[*column]));
     return {*column};
 }

@@ -50,6 +50,34 @@ void TextEncoder::encode(Form form, const std::function<void(Collector&)>& fill,
     add_fields(collector.finish("examples"), form, prefix);
 }
 
+void TextEncoder::encode_alternatives(const Names& prefixes,
+                                      const std::function<void(Collector&, size_t)>& fill) {
+    std::vector<Tokens> texts(prefixes.size());
+    const auto collect = [&](size_t i) {
+        Collector collector(Form::Joined, tokenizer_, max_length_, reading_);
+        fill(collector, i);
+        texts[i] = collector.finish(shown(prefixes[i].substr(0, prefixes[i].size() - 1)) + " texts");
+    };
+    for (size_t i = 0; i < texts.size(); ++i) collect(i);
+    std::vector<int32_t> lengths(texts.back().examples());
+    for (size_t i = 0; i < texts.size(); ++i) {
+        if (texts[i].examples() != std::ssize(lengths)) collect(i);
+        std::ranges::transform(lengths, texts[i].lengths(), lengths.begin(), std::ranges::max);
+    }
+    const auto [shortest, longest] = std::ranges::minmax(lengths);
+    std::optional<int> ragged;
+    if (!fixed_length_ && shortest != longest) {
+        ragged = static_cast<int>(reading_.contents.lengths.size());
+        reading_.contents.lengths.push_back(std::move(lengths));
+    }
+    for (size_t i = 0; i < texts.size(); ++i) {
+        add_token_arrays(
+            std::make_shared<PaddedTokens>(std::move(texts[i]), *reading_.settled.text->padding_id,
+                                           fixed_length_.value_or(longest), ragged, true),
+            prefixes[i], reading_);
+    }
+}
+
 void TextEncoder::add_fields(Tokens tokens, Form form, const std::string& prefix) {
     std::vector<int32_t> lengths = tokens.lengths();
     const auto [shortest, longest] = std::ranges::minmax(lengths);

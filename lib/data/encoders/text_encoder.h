@@ -20,6 +20,11 @@ public:
     void encode(Collector::Form form, const std::function<void(Collector&)>& fill,
                 const std::string& prefix = "");
 
+    /// Several texts for each example, of the form Joined, which share one ragged length. `fill` adds those
+    /// of one prefix, for the rows that are not left out. A row that any of them leaves out is left out of
+    /// all.
+    void encode_alternatives(const Names& prefixes, const std::function<void(Collector&, size_t)>& fill);
+
 private:
     void add_fields(Tokens tokens, Collector::Form form, const std::string& prefix);
     void settle_common_length(int64_t shortest, int64_t longest);

@@ -42,7 +42,13 @@ TextState TextState::from_json(const nlohmann::json& json) {
     take(json, "columns", text.columns);
     take(json, "prompt_column", text.prompt_column);
     take(json, "response_column", text.response_column);
-    take(json, "chat_template", text.chat_template);
+    take(json, "chat_template", text.chat_pattern);
+    if (json.contains("jinja")) {
+        const nlohmann::json& jinja = json.at("jinja");
+        text.chat = ChatSource{jinja.at("default")};
+        take(jinja, "tool_use", text.chat->for_tools);
+        take(jinja, "tokens", text.chat->tokens);
+    }
     take(json, "lowercase", text.lowercase);
     return text;
 }
@@ -52,11 +58,16 @@ nlohmann::json TextState::to_json(int version) const {
     put(json, "columns", columns);
     put(json, "prompt_column", prompt_column);
     put(json, "response_column", response_column);
-    put(json, "chat_template", chat_template);
+    put(json, "chat_template", chat_pattern);
     if (version < 2) return json;
     if (end_id) json["end_id"] = *end_id;
     if (padding_id) json["padding_id"] = *padding_id;
     if (lowercase) json["lowercase"] = true;
+    if (chat) {
+        json["jinja"]["default"] = chat->usual;
+        put(json["jinja"], "tool_use", chat->for_tools);
+        put(json["jinja"], "tokens", chat->tokens);
+    }
     return json;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <nlohmann/json_fwd.hpp>
 #include <optional>
 
@@ -22,6 +23,13 @@ struct TextOptions {
 
 void declare(OptionSet& set, TextOptions& options);
 
+/// A model's own chat template, in Jinja.
+struct ChatSource {
+    std::string usual;
+    std::string for_tools;                      ///< in its place where a conversation has tools. Often empty
+    std::map<std::string, std::string> tokens;  ///< that it knows by name, such as bos_token
+};
+
 /// How text becomes tokens, as a trained model records it.
 struct TextState {
     std::string tokenizer;  ///< the contents of its file
@@ -29,7 +37,8 @@ struct TextState {
     Names columns;
     std::string prompt_column;
     std::string response_column;
-    std::string chat_template;  ///< for the model's users: the tokenizer decides it
+    std::string chat_pattern;        ///< the built-in one, for the model's users: the tokenizer decides it
+    std::optional<ChatSource> chat;  ///< in its place
     std::optional<int32_t> end_id;
     std::optional<int32_t> padding_id;
     bool lowercase = false;  ///< before the tokenizer sees it

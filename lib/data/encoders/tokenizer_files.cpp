@@ -89,6 +89,7 @@ int32_t given_end(const Tokenizer& tokenizer, const std::string& token) {
 void settle_special_tokens(const Tokenizer& tokenizer, bool is_new, Reading& reading) {
     TextState& text = *reading.settled.text;
     if (is_new) {
+        text.chat.reset();
         text.end_id = stated_end(tokenizer, reading);
         // A graph may look for this very id, as a decoder's classifier does to find the last token.
         const Tokenizer::Ids padding = ids_in(setting("config.json", "pad_token_id", reading), tokenizer);
@@ -169,6 +170,14 @@ Tokenizer open_tokenizer(Reading& reading) {
               path.empty() ? "the model's tokenizer" : (given ? "--tokenizer " : "") + path.string());
     settle_special_tokens(tokenizer, is_new, reading);
     return tokenizer;
+}
+
+ModelFiles chat_files(const Reading& reading) {
+    if (reading.options.tokenizer.empty()) return reading.needs.files;
+    const ModelFiles own(tokenizer_path(reading));
+    const bool has_them =
+        !own.find("tokenizer_config.json").empty() || !own.find("chat_template.jinja").empty();
+    return has_them ? own : reading.needs.files;
 }
 
 std::optional<int64_t> stated_token_limit(const Reading& reading) {

@@ -23,6 +23,9 @@ Error missing_tokenizer();
 /// That tokenizer. It settles the record's copy of it, and the tokens that end and pad a text.
 Tokenizer open_tokenizer(Reading& reading);
 
+/// Those beside --tokenizer where they have a tokenizer_config.json or a chat template, and else the model's.
+ModelFiles chat_files(const Reading& reading);
+
 /// The most tokens that the tokenizer's files allow, if they say.
 std::optional<int64_t> stated_token_limit(const Reading& reading);
 
