@@ -30,7 +30,9 @@ TrainingPlan plan_inference(const ModelSource& source, const InferenceOptions& o
     if (options.plan.data.empty())
         throw bad_input("there is nothing to {} on; add --data PATH",
                         work == Work::Predict ? "predict" : "score");
-    return TrainingPlan::for_inference(open_task(source, options.settings, log), work, options.plan, log);
+    const TaskPtr task = open_task(source, options.settings, options.plan.data, options.plan.format, log);
+    const TaskPtr fixed = task->without_training();
+    return TrainingPlan::for_inference(fixed ? fixed : task, work, options.plan, log);
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include "commands/open_task.h"
 
+#include "data/read_records.h"
 #include "grad/edited_graph.h"
 #include "model/provenance.h"
 #include "model/signature.h"
@@ -53,6 +54,14 @@ ModelSetup open_setup(const ModelSource& source, const Settings& settings, const
 
 TaskPtr open_task(const ModelSource& source, const Settings& settings, const Log& log) {
     return make_task(open_setup(source, settings, log));
+}
+
+TaskPtr open_task(const ModelSource& source, const Settings& settings, const std::filesystem::path& data,
+                  const DataOptions& format, const Log& log) {
+    if (!settings.task.empty() || settings.names_a_loss() || source.model.recipe() ||
+        !format.text_columns.empty() || !format.response_column.empty())
+        return open_task(source, settings, log);
+    return make_task(open_setup(source, settings, log), [&] { return peek_columns(data, format); });
 }
 
 }  // namespace ortrain

@@ -9,6 +9,10 @@ namespace ortrain {
 /// the settings name another, or a new head.
 TaskPtr open_task(const ModelSource& source, const Settings& settings, const Log& log);
 
+/// The same where the columns of the data may choose the task, if no flag does.
+TaskPtr open_task(const ModelSource& source, const Settings& settings, const std::filesystem::path& data,
+                  const DataOptions& format, const Log& log);
+
 /// Its first part: the setup, before any task has had a say.
 ModelSetup open_setup(const ModelSource& source, const Settings& settings, const Log& log);
 

@@ -79,8 +79,9 @@ TrainingPlan plan_run(const ModelSource& source, const RunOptions& options, cons
         saved ? has_no_state_for_unused_rows(saved->manifest.identity) : options.loop.init_from.empty();
     plan.format.as_version_1 = saved && saved->manifest.began_in_version_1;
     plan.format.as_before_chat_templates = saved && saved->manifest.began_before_chat_templates;
-    const TaskPtr task = plan.format.as_version_1 ? task_of_version_1(source, options.settings, *saved, log)
-                                                  : open_task(source, options.settings, log);
+    const TaskPtr task = plan.format.as_version_1
+                             ? task_of_version_1(source, options.settings, *saved, log)
+                             : open_task(source, options.settings, plan.data, plan.format, log);
     return within_budget(TrainingPlan::for_training(task, plan, log), log);
 }
 

@@ -1,3 +1,5 @@
+#include "losses/cross_entropy.h"
+
 #include "losses/loss.h"
 #include "ops/ops.h"
 
@@ -87,6 +89,11 @@ LossTerms terms(const LossInputs& inputs) {
 }
 
 }  // namespace
+
+Value negative_log_likelihoods(Value logits, Value labels) {
+    const Value fewer = of_wanted_rows(logits, labels >= 0);
+    return cross_entropy(fewer ? fewer : logits, labels, logits.rank() - 1);
+}
 
 const Loss cross_entropy_loss{"cross-entropy", LabelKind::Classes, terms};
 const Loss causal_lm_loss{"causal-lm", LabelKind::NextTokens, terms};

@@ -9,9 +9,14 @@ namespace ortrain {
 
 std::span<const MetricKind* const> all_metrics() {
     static const std::vector<const MetricKind*> metrics{
-        ORTRAIN_ENTRY(MetricKind, perplexity_metric), ORTRAIN_ENTRY(MetricKind, macro_f1_metric),
-        ORTRAIN_ENTRY(MetricKind, accuracy_metric),   ORTRAIN_ENTRY(MetricKind, errors_metric),
-        ORTRAIN_ENTRY(MetricKind, retrieval_metric),  ORTRAIN_ENTRY(MetricKind, spearman_metric),
+        ORTRAIN_ENTRY(MetricKind, perplexity_metric),
+        ORTRAIN_ENTRY(MetricKind, macro_f1_metric),
+        ORTRAIN_ENTRY(MetricKind, accuracy_metric),
+        ORTRAIN_ENTRY(MetricKind, errors_metric),
+        ORTRAIN_ENTRY(MetricKind, retrieval_metric),
+        ORTRAIN_ENTRY(MetricKind, spearman_metric),
+        ORTRAIN_ENTRY(MetricKind, reward_accuracy_metric),
+        ORTRAIN_ENTRY(MetricKind, preference_accuracy_metric),
     };
     return metrics;
 }

@@ -27,13 +27,30 @@ void check_lookup(const Node& node) {
         node.origin->name, *bad, rows);
 }
 
-}  // namespace
-
-Value input_behind(Value indices) {
+Value without_movement(Value indices) {
     while (made_by<op::Reshape>(indices) || made_by<op::Transpose>(indices) || made_by<op::Expand>(indices) ||
            is_pointwise(indices, ScalarOp::Cast)) {
         indices = indices.node().input();
     }
+    return indices;
+}
+
+/// As input_behind(), and also through fields that are joined into one batch.
+Values inputs_behind(Value indices) {
+    indices = without_movement(indices);
+    if (made_by<op::Input>(indices)) return {indices};
+    Values inputs;
+    if (!made_by<op::Concat>(indices)) return inputs;
+    for (const Value part : indices.node().inputs) {
+        if (const Value source = input_behind(part)) inputs.push_back(source);
+    }
+    return inputs;
+}
+
+}  // namespace
+
+Value input_behind(Value indices) {
+    indices = without_movement(indices);
     return made_by<op::Input>(indices) ? indices : Value();
 }
 
@@ -41,10 +58,11 @@ IndexRanges index_ranges(Inputs results) {
     IndexRanges ranges;
     for (const Node* node : nodes_behind(results)) {
         const std::optional<IndexRange> range = range_of(*node);
-        const Value source = range ? input_behind(node->input(1)) : Value();
-        if (!source) continue;
-        IndexRange& known = ranges.try_emplace(label_of(source), *range).first->second;
-        known = {std::min(known.count, range->count), known.classes && range->classes};
+        if (!range) continue;
+        for (const Value source : inputs_behind(node->input(1))) {
+            IndexRange& known = ranges.try_emplace(label_of(source), *range).first->second;
+            known = {std::min(known.count, range->count), known.classes && range->classes};
+        }
     }
     return ranges;
 }

@@ -38,10 +38,13 @@ public:
     /// For a field that turns out to be of no use.
     void drop(Value field) { std::erase(forward_.inputs, field); }
 
+    /// Adds an op::Parameter that no module has to the state, and returns it.
+    Value weight(Value parameter) { return forward_.state.emplace_back(parameter); }
+
     /// The module's outputs. An input that has no argument reads the field of its own name.
     Values call(const Module& module, const Arguments& arguments = {});
 
-    /// The same in inference mode, for any module but the trained one.
+    /// The same in inference mode, as any module but the trained one has to be called.
     Values call_frozen(const Module& module, const Arguments& arguments,
                        Batching batching = Batching::AsDeclared);
 

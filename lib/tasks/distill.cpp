@@ -1,7 +1,4 @@
-#include <nlohmann/json.hpp>
-
 #include "data/bind.h"
-#include "data/model_files.h"
 #include "model/fixed_batch.h"
 #include "model/provenance.h"
 #include "model/signature.h"
@@ -56,22 +53,6 @@ std::string field_for(const OnnxValue& input, size_t teacher_inputs,
     return teacher_inputs == 1 && student_inputs.size() == 1 ? student_inputs.front().name : input.name;
 }
 
-void check_same_tokens(const ModelSetup& student, const ModelSetup& teacher) {
-    const auto vocabulary = [](const ModelSetup& setup) {
-        return ModelFiles(setup.path)
-            .json("tokenizer.json")
-            .value("/model/vocab"_json_pointer, nlohmann::json());
-    };
-    const nlohmann::json ours = vocabulary(student);
-    if (const nlohmann::json theirs = vocabulary(teacher);
-        ours.is_null() || theirs.is_null() || ours == theirs)
-        return;
-    throw bad_input(
-        "{} and its teacher {} have different tokenizers, but read the same ids; choose a teacher of the "
-        "same family",
-        student.path.string(), teacher.path.string());
-}
-
 class Distill final : public Task {
 public:
     Distill(TaskPtr student, TaskPtr teacher, const Settings& given)
@@ -83,6 +64,8 @@ public:
         module_ = {teacher_->model, {teacher_->targets.front()}, "teacher/"};
         for (const OnnxValue& input : inputs_ = module_.inputs())
             fields_.push_back(field_for(input, inputs_.size(), needed_inputs()));
+        if (student_->without_training())
+            throw bad_input("--teacher does not go with --task {}; leave one out", student_->name());
         if (student_->spans_batch() || !settings.loss_output.empty() || has_no_loss() || targets.size() > 1)
             throw bad_input(
                 "--teacher is for one output that classifies or regresses, not for {}; leave one out",
@@ -265,7 +248,7 @@ TaskPtr make(ModelSetup student) {
     const Settings given = student.settings;
     const ModelSource source = ModelSource::open(options_in<Options>(given).teacher);
     const TaskPtr teacher = make_task(ModelSetup::of(source, known_loss(source.model), {}));
-    check_same_tokens(student, *teacher);
+    check_same_tokens(student, *teacher, "teacher");
     if (teacher->spans_batch()) {
         throw bad_input(
             "the teacher {} is for --task {}, and a teacher has to classify or regress; choose another",

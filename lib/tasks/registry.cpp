@@ -10,6 +10,7 @@ const std::vector<const TaskKind*>& all_tasks() {
         ORTRAIN_ENTRY(TaskKind, distill_task),   ORTRAIN_ENTRY(TaskKind, loss_graph_task),
         ORTRAIN_ENTRY(TaskKind, classify_task),  ORTRAIN_ENTRY(TaskKind, regress_task),
         ORTRAIN_ENTRY(TaskKind, causal_lm_task), ORTRAIN_ENTRY(TaskKind, embed_task),
+        ORTRAIN_ENTRY(TaskKind, dpo_task),
     };
     return tasks;
 }
@@ -56,6 +57,13 @@ const TaskKind* choose_kind(const ModelSetup& setup) {
     return nullptr;
 }
 
+const TaskKind* kind_for_data(const ModelSetup& setup, const ColumnNames& columns) {
+    for (const TaskKind* kind : all_tasks()) {
+        if (kind->claims_data && kind->claims_data(setup, columns)) return kind;
+    }
+    return nullptr;
+}
+
 /// What a user types to get it.
 std::string spelling_of(const TaskKind& kind) {
     if (!kind.name.empty()) return fmt::format("--task {}", kind.name);
@@ -90,8 +98,13 @@ void declare_task_options(OptionSet& options, Settings& settings) {
     }
 }
 
-TaskPtr make_task(ModelSetup setup) {
+TaskPtr make_task(ModelSetup setup, const ColumnNames& columns) {
     const TaskKind* chosen = choose_kind(setup);
+    if (const TaskKind* other =
+            columns && !(chosen && chosen->name.empty()) ? kind_for_data(setup, columns) : nullptr) {
+        chosen = other;
+        setup.settings.losses.clear();  // those of an earlier training
+    }
     for (const TaskKind* kind : all_tasks()) {
         if (kind != chosen) refuse_options_of(*kind, setup.settings, chosen);
     }

@@ -4,6 +4,9 @@
 
 namespace ortrain {
 
+/// Reads those of the data, which takes time.
+using ColumnNames = std::function<Names()>;
+
 /// How a task is asked for and made. Its file defines one, which has a line in registry.cpp.
 struct TaskKind {
     /// The value of --task. One without is chosen by its own flags, whatever --task says.
@@ -16,6 +19,9 @@ struct TaskKind {
 
     /// Declares its own options, and returns what holds their values: declare_new<Its Options>.
     std::shared_ptr<void> (*declare)(OptionSet&) = nullptr;
+
+    /// Whether the model and the data's columns admit no other, whatever the model was trained for before.
+    bool (*claims_data)(const ModelSetup&, const ColumnNames&) = nullptr;
 };
 
 /// In the order in which they may claim a model.
@@ -45,7 +51,8 @@ Options options_in(const Settings& settings) {
 void declare_task_options(OptionSet& options, Settings& settings);
 
 /// The task that the settings name, or else the one that claims the model, or else the one that its labels
-/// will call for. An option of any other task is an Error.
-TaskPtr make_task(ModelSetup setup);
+/// will call for. An option of any other task is an Error. With `columns`, one that claims the data comes
+/// first.
+TaskPtr make_task(ModelSetup setup, const ColumnNames& columns = {});
 
 }  // namespace ortrain

@@ -1,5 +1,7 @@
 #include "tasks/task.h"
 
+#include <nlohmann/json.hpp>
+
 #include "tasks/per_example.h"
 
 namespace ortrain {
@@ -29,6 +31,21 @@ Objective build_objective(Graph& graph, const Task& task, const ObjectiveOptions
     } catch (const Error& error) {
         throw error.within(task.path.string());
     }
+}
+
+void check_same_tokens(const ModelSetup& setup, const ModelSetup& other, std::string_view role) {
+    const auto vocabulary = [](const ModelSetup& of) {
+        return ModelFiles(of.path)
+            .json("tokenizer.json")
+            .value("/model/vocab"_json_pointer, nlohmann::json());
+    };
+    const nlohmann::json ours = vocabulary(setup);
+    if (const nlohmann::json theirs = vocabulary(other); ours.is_null() || theirs.is_null() || ours == theirs)
+        return;
+    throw bad_input(
+        "{0} and its {1} {2} have different tokenizers, but read the same ids; choose a {1} of the same "
+        "family",
+        setup.path.string(), role, other.path.string());
 }
 
 std::string unused_name(const std::string& name, const ModelSetup& setup,

@@ -65,6 +65,9 @@ public:
     /// Another model's task, where that model decides how the data is read.
     virtual TaskPtr data_authority() const { return nullptr; }
 
+    /// What `eval` and `predict` take in its place, where it compares the model with its untrained self.
+    virtual TaskPtr without_training() const { return nullptr; }
+
     /// What later commands are to score the trained model by.
     virtual Settings record() const = 0;
 
@@ -81,6 +84,9 @@ public:
 
 /// An Error names the model.
 Objective build_objective(Graph& graph, const Task& task, const ObjectiveOptions& options);
+
+/// Refuses a second model, in that role, whose tokenizer.json has another vocabulary.
+void check_same_tokens(const ModelSetup& setup, const ModelSetup& other, std::string_view role);
 
 /// The name, or a numbered one where the model has an input or a weight of that name, or `taken` has it.
 std::string unused_name(const std::string& name, const ModelSetup& setup, const std::set<std::string>& taken);

@@ -145,6 +145,7 @@ ExampleAxes::Axis ExampleAxes::through_input(const Node& node, int input, Exampl
     if (node.as<op::Pointwise>() || node.as<op::Expand>() || node.as<op::StopGradient>()) return broadcast;
     if (node.as<op::MatMul>() || node.as<op::Attention>())
         return when(!is_contracted(node, input, axis), broadcast);
+    if (node.as<op::MaskedMatMul>()) return when(input != 1 && axis == 0, examples);
     if (node.as<op::Reshape>()) return after_reshape(node, examples, batch_size_);
     if (const auto* op = node.as<op::Transpose>())
         return {{static_cast<int>(std::ranges::find(op->axes, axis) - op->axes.begin()), stride}};
