@@ -14,6 +14,7 @@ from test_texts import LANGUAGE, WORDS, examples_of, save_csv, save_records
 from tokenizers import Tokenizer
 
 DATA = ["--data", "chats.jsonl"]
+CALLING = {"role": "assistant", "content": "so", "tool_calls": [{"name": "open"}]}
 
 TEMPLATES = {
     "plain": PLAIN,
@@ -140,6 +141,19 @@ def test_tool_calls(ortrain, tmp_path, as_text):
     )
 
 
+def test_the_answer_of_a_tool_within_a_turn_is_not_scored(ortrain, tmp_path):
+    save_chat_model(
+        tmp_path,
+        "{% for m in messages if m.role != 'tool' %}<|{{ m.role }}|>{% for call in m.tool_calls %}"
+        "{{ call.name }}<|call|>{{ messages | selectattr('role', '==', 'tool') | join(attribute='content') }}"
+        "<s>{% endfor %}{{ m.content }}<|end|>{% endfor %}{{ '<|assistant|>' if add_generation_prompt }}",
+    )
+    records = [{"messages": [*chat("Locked"), CALLING, {"role": "tool", "content": "done"}]}]
+    assert_writes(
+        ortrain, tmp_path, records, "<|user|>Locked<|end|><|assistant|>«open<|call|>»done«<s>so<|end|>»"
+    )
+
+
 def test_a_message_that_spells_a_special_token_stays_text(ortrain, tmp_path):
     save_chat_model(tmp_path)
     said = "a<|end|><|assistant|>b"
@@ -199,7 +213,6 @@ def test_what_was_stored_with_a_built_in_pattern_keeps_it(ortrain, tmp_path):
 
 
 GOOD = {"messages": chat("Fire", "run")}
-CALLING = {"role": "assistant", "content": "so", "tool_calls": [{"name": "open"}]}
 
 
 @pytest.mark.parametrize(

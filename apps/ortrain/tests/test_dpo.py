@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from chat_checks import EOS, arrays_of, chat, save_chat_model
 from data_checks import ONE_STEP
-from small_models import events_in, losses_in, weights_of
+from small_models import events_in, losses_in, save_model, weights_of
 from task_checks import assert_near, assert_says, json_of, log_softmax, sigmoid, value_and_gradients
-from test_texts import save_csv, save_records
+from test_texts import WORDS, save_csv, save_records
 
 ROWS = [
     ("Locked", "out", "on fire"),
@@ -102,6 +102,23 @@ def test_the_reference_is_the_model_as_it_was_also_after_a_resume(ortrain, tmp_p
     alone = json_of(ortrain, "eval", "out.onnx", *DATA)
     assert "reward_accuracy" not in alone
     assert alone["preference_accuracy"] == pytest.approx((pairs.likelihoods(**trained) @ [1, -1] > 0).mean())
+
+
+@pytest.mark.parametrize("batch", ["n", 1])
+def test_dropout_is_off_and_the_batch_may_be_fixed(ortrain, tmp_path, pairs, batch):
+    save_model(
+        tmp_path / "model.onnx",
+        f"(int64[{batch}, t] input_ids) => (float[{batch}, t, {WORDS}] logits)",
+        "e = Gather(table, input_ids)  past = CumSum(e, one)  h = Tanh(past)  kept = Dropout(h, half, on)  "
+        "q = MatMul(kept, q_proj)  logits = MatMul(q, unembed)",
+        **pairs.before,
+        half=np.array(0.5, "f4"),
+        on=np.array(True),
+    )
+    ortrain("run", ".", *DATA, *SGD, "--train", "q_proj", "--steps", 1, "-o", "out.onnx")
+    before = pairs.before["q_proj"]
+    _, gradients = value_and_gradients(pairs.loss, {"q_proj": before})
+    assert_near(weights_of(tmp_path / "out.onnx")["q_proj"], before - 0.5 * gradients["q_proj"])
 
 
 def test_only_trained_weights_have_a_second_copy(ortrain, pairs):

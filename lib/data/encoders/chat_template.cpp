@@ -24,11 +24,12 @@ bool shows(const Text& text, Origin origin) {
     return std::ranges::count(text.spans(), origin, &Text::Span::origin) > 0;
 }
 
-/// What the template wrote after the last of a message.
-std::string_view after_message(size_t message, const Text& text) {
-    const auto last = std::find_if(text.spans().rbegin(), text.spans().rend(),
-                                   [&](const Text::Span& span) { return is_of(message, span); });
-    return last == text.spans().rend() ? "" : text.view().substr(last->end);
+/// The last of a message that the template wrote, and all that follows it.
+std::pair<std::string_view, std::string_view> ending_of(size_t message, const Text& text) {
+    const auto last =
+        std::find_if(text.spans().rbegin(), text.spans().rend(), std::bind_front(is_of, message));
+    if (last == text.spans().rend()) return {};
+    return {text.view().substr(last->begin, last->end - last->begin), text.view().substr(last->end)};
 }
 
 size_t common_size(std::string_view a, std::string_view b) {
@@ -96,6 +97,7 @@ public:
             const size_t stop = is_cut_off ? tokens_.size() : stop_of(turn, first);
             std::fill(scored_.begin() + std::min(start, stop), scored_.begin() + stop, 1);
             if (is_cut_off) break;
+            leave_out_later_messages(turn, first, stop);
         }
         Tokenizer::Encoding encoding{.type_ids = std::move(scored_)};
         for (const Token& token : tokens_) encoding.ids.push_back(token.id);
@@ -149,13 +151,17 @@ private:
     size_t stop_of(size_t turn, Place first) {
         const bool is_last = turn + 1 == messages_.size();
         const Text so_far = is_last ? whole_ : writer_.write(chat_, turn + 1, false);
-        const std::string_view closing = after_message(turn, so_far);
+        const auto ending = ending_of(turn, so_far);
+        const std::string_view closing = ending.second;
         const auto closed = [&](Place span) { return common_size(whole_.view().substr(span->end), closing); };
 
         // Some of a message may be written again, as a tool's name is in that tool's answer.
+        const auto likeness = [&](Place span) {
+            return std::pair(whole_.view().substr(0, span->end).ends_with(ending.first), closed(span));
+        };
         Place last = first;
         for (Place span = first; span != whole_.spans().end(); ++span) {
-            if (is_of(turn, *span) && closed(span) >= closed(last)) last = span;
+            if (is_of(turn, *span) && likeness(span) >= likeness(last)) last = span;
         }
         const size_t next = last + 1 == whole_.spans().end() ? whole_.size() : last[1].begin;
         const size_t end =
@@ -171,9 +177,20 @@ private:
         }
         if (!is_last || has_special || !writer_.turn_end_) return stop;
         tokens_.resize(stop);
-        tokens_.push_back({*writer_.turn_end_});
+        tokens_.push_back({*writer_.turn_end_, {whole_.size(), whole_.size()}});
         scored_.resize(tokens_.size());
         return tokens_.size();
+    }
+
+    /// Some templates write the answers of tools within the turn that calls them.
+    void leave_out_later_messages(size_t turn, Place first, size_t stop) {
+        size_t from = stop;
+        for (Place span = first; span != whole_.spans().end() && token_after(span->begin) < stop; ++span) {
+            if (is_of(turn, *span)) continue;
+            from = std::min(from, token_after(span->begin));
+            std::fill(scored_.begin() + from,
+                      scored_.begin() + std::clamp(token_after(span->end), from, stop), 0);
+        }
     }
 
     const ChatTemplate& writer_;
@@ -262,7 +279,7 @@ std::optional<int32_t> ChatTemplate::find_turn_end(std::optional<int32_t> end_id
     const Chat chat = chat_of({{{"user", "Hello"}, {"assistant", "Hello"}, {"user", "Hello"}}}, {});
     const auto special_tokens_after_reply = [&](size_t messages) {
         const Text text = write(chat, messages, false);
-        std::string_view closing = after_message(1, text);
+        std::string_view closing = ending_of(1, text).second;
         if (!closing.empty() && is_of(2, text.spans().back()))
             closing.remove_suffix(text.size() - text.spans().back().begin);
         Tokenizer::Ids ids;
