@@ -9,6 +9,7 @@
 #include "data/bind.h"
 #include "data/encoders/answer_spans.h"
 #include "data/encoders/tagged_words.h"
+#include "data/encoders/chat_template.h"
 #include "formats/encoding.h"
 #include "formats/idx.h"
 #include "formats/safetensors.h"
@@ -141,6 +142,18 @@ void read_vocabulary(std::string_view file) {
     read_tokenizer(text::bert_tokenizer_json(text, config.is_object() ? config : nlohmann::json::object()));
 }
 
+void read_chat_template(std::string_view file) {
+    static const Tokenizer tokenizer = Tokenizer::parse(small_tokenizer);
+    const ChatTemplate chat({std::string(file), "", {{"eos_token", "</s>"}}}, tokenizer, 2);
+    const std::string calls =
+        R"({"tool_calls": [{"function": {"name": "a", "arguments": {"b": [1.5, null]}}}]})";
+    attempt([&] { chat.prompt({{{"system", "a"}, {"user", " Größe </s>\n"}}}); });
+    attempt([&] {
+        chat.encode({{{"user", "a"}, {"assistant", "red"}, {"user", "a"}, {"assistant", "aa"}}}, 64);
+    });
+    chat.encode({{{"user", "a"}, {"assistant", "", calls, true}, {"tool", "red"}}, R"([{"name": "a"}])"}, 8);
+}
+
 void read_ort_file(std::string_view file) {
     const OrtCheckpoint checkpoint = read_ort_checkpoint(MemoryFile(file).path());
     for (const Arrays* arrays : {&checkpoint.weights, &checkpoint.first_moments, &checkpoint.second_moments})
@@ -174,6 +187,7 @@ const std::map<std::string, Reader, std::less<>>& readers() {
         {"marked-text", read_marked_text},
         {"tokenizer", read_tokenizer},
         {"vocabulary", read_vocabulary},
+        {"chat-template", read_chat_template},
         {"safetensors", read_safetensors_file},
         {"ort-checkpoint", read_ort_file},
         {"checkpoint", read_checkpoint},
