@@ -70,10 +70,14 @@ void print(spdlog::level::level_enum level, std::string_view text) {
 void print_only_errors() { only_errors = true; }
 
 void print_result(std::string_view text) {
+    print_piece(text);
+    if (!text.ends_with('\n')) print_piece("\n");
+}
+
+void print_piece(std::string_view text) {
     if (only_errors) return;
     clear_status();
     std::fputs(harmless(text).c_str(), stdout);
-    if (!text.ends_with('\n')) std::fputc('\n', stdout);
     if (std::fflush(stdout) == 0 && std::ferror(stdout) == 0) return;
     if (errno == EPIPE) {  // as `| head` expects of any program
         std::signal(SIGPIPE, SIG_DFL);

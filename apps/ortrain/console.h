@@ -5,11 +5,12 @@
 
 #include "base/log.h"
 
-/// Results go to stdout, and all else to stderr. Every function here ends the line itself.
+/// Results go to stdout, and all else to stderr. Every function here but print_piece() ends the line itself.
 namespace ortrain::cli {
 
 /// Output that cannot be written is an Error.
 void print_result(std::string_view text);
+void print_piece(std::string_view text);
 
 void print_note(std::string_view text);
 void print_warning(std::string_view text);

@@ -23,9 +23,10 @@ constexpr int by_signal = 128;
 void run(std::span<const std::string> words) {
     if (!words.empty() && words[0] == "--version") return print_result(version_text());
     if (!words.empty() && words[0] == "run") join_ranks();
-    const std::vector commands{
-        build_grad_command(), plan_command(),       run_command(),      eval_command(), predict_command(),
-        inspect_command(),    check_grad_command(), tokenize_command(), ops_command(),  selftest_command()};
+    const std::vector commands{build_grad_command(), plan_command(),       run_command(),
+                               eval_command(),       predict_command(),    generate_command(),
+                               inspect_command(),    check_grad_command(), tokenize_command(),
+                               ops_command(),        selftest_command()};
     try {
         dispatch(commands, words);
     } catch (const std::exception&) {

@@ -4,6 +4,7 @@
 
 #include "base/files.h"
 #include "base/overwrite.h"
+#include "commands/generate.h"
 #include "commands/open_task.h"
 #include "engine/options.h"
 #include "formats/elements.h"
@@ -25,14 +26,31 @@ void refuse_nan(const std::string& target, const Tensor& predictions, const Data
     }
 }
 
-TrainingPlan plan_inference(const ModelSource& source, const InferenceOptions& options, Work work,
-                            const Log& log) {
+TaskPtr task_for(const ModelSource& source, const InferenceOptions& options, Work work, const Log& log) {
     if (options.plan.data.empty())
         throw bad_input("there is nothing to {} on; add --data PATH",
                         work == Work::Predict ? "predict" : "score");
     const TaskPtr task = open_task(source, options.settings, options.plan.data, options.plan.format, log);
     const TaskPtr fixed = task->without_training();
-    return TrainingPlan::for_inference(fixed ? fixed : task, work, options.plan, log);
+    return fixed ? fixed : task;
+}
+
+/// Makes the table only once it is known that the file can be written. With no file, returns it.
+std::string deliver(const std::function<std::string()>& table, const std::filesystem::path& output) {
+    if (output.empty()) return table();
+    AtomicFile file(output);
+    file.write(table());
+    file.commit();
+    return {};
+}
+
+std::string predict_texts(const TaskPtr& task, const PlanOptions& options,
+                          const std::filesystem::path& output, const Log& log) {
+    if (output.extension() == ".npz") throw bad_input("seq2seq answers with texts; give -o a .csv file");
+    std::vector<std::filesystem::path> read = task->model.files();
+    read.insert(read.end(), {options.data, options.format.tokenizer});
+    refuse_overwrite("-o", output, read);
+    return deliver([&] { return answers_of(task, options, log); }, output);
 }
 
 }  // namespace
@@ -45,7 +63,8 @@ void declare(OptionSet& options, InferenceOptions& inference) {
 }
 
 Evaluation evaluate_model(const ModelSource& source, const InferenceOptions& options, const Log& log) {
-    const TrainingPlan plan = plan_inference(source, options, Work::Evaluate, log);
+    const TaskPtr task = task_for(source, options, Work::Evaluate, log);
+    const TrainingPlan plan = TrainingPlan::for_inference(task, Work::Evaluate, options.plan, log);
     Evaluation evaluation = Trainer(plan, log).evaluate(*plan.inference());
     if (std::isfinite(evaluation.loss)) return evaluation;
     throw over_limit("the loss on {} is {}; check the scale of the data, and that --loss suits the model",
@@ -54,20 +73,17 @@ Evaluation evaluate_model(const ModelSource& source, const InferenceOptions& opt
 
 std::string predict_with_model(const ModelSource& source, const InferenceOptions& options,
                                const std::filesystem::path& output, const Log& log) {
-    const TrainingPlan plan = plan_inference(source, options, Work::Predict, log);
+    const TaskPtr task = task_for(source, options, Work::Predict, log);
+    if (task->name() == "seq2seq") return predict_texts(task, options.plan, output, log);
+    const TrainingPlan plan = TrainingPlan::for_inference(task, Work::Predict, options.plan, log);
     refuse_overwrite("-o", output, plan.files());
     if (!output.empty()) const AtomicFile trial(output);
     const Predictions predictions{*plan.inference()->examples.data, plan.options().format.preprocessing,
                                   plan.main_step().answers, Trainer(plan, log).predict(*plan.inference())};
     for (const auto& [target, answers] : predictions.arrays) refuse_nan(target, answers, predictions.data);
-    if (output.empty()) return plan.task().table_of(predictions);
-    if (output.extension() == ".npz") {
-        write_npz(output, predictions.arrays);
-    } else {
-        AtomicFile file(output);
-        file.write(plan.task().table_of(predictions));
-        file.commit();
-    }
+    if (output.extension() != ".npz")
+        return deliver([&] { return plan.task().table_of(predictions); }, output);
+    write_npz(output, predictions.arrays);
     return {};
 }
 

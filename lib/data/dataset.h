@@ -85,6 +85,12 @@ public:
         return std::any_cast<T>(&contents_->originals);
     }
 
+    /// Whether each epoch draws some of its values afresh.
+    bool is_random() const {
+        return std::ranges::any_of(contents_->lazy,
+                                   [](const auto& each) { return each.second->is_random(); });
+    }
+
     /// Whether gathering is slow enough to be worth a thread.
     bool is_costly() const { return !contents_->files.empty(); }
 

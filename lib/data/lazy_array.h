@@ -23,6 +23,9 @@ public:
     /// once.
     virtual void write(int64_t row, const Selection& selection, DType dtype, std::byte* to) const = 0;
 
+    /// Whether the selection's seed changes an example, even where no flag asks for augmentation.
+    virtual bool is_random() const { return false; }
+
     /// For indices: an Error unless all are below `count`, which is how many of `what` the model has.
     virtual void check_range(int64_t /*count*/, std::string_view /*what*/) const {}
 };

@@ -201,6 +201,7 @@ const Field& Examples::field_for(Value input) const {
 }
 
 bool mark_named_rows(const Examples& examples, Value input, std::vector<bool>& is_named) {
+    if (examples.data->is_random()) return false;
     const Field& field = examples.field_for(input);
     const ExampleLengths own = examples.data->lengths();
     // With more rows than this, gathering them in each step would take the memory that their moments save.

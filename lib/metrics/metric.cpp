@@ -13,6 +13,7 @@ std::span<const MetricKind* const> all_metrics() {
         ORTRAIN_ENTRY(MetricKind, answer_overlap_metric),
         ORTRAIN_ENTRY(MetricKind, perplexity_metric),
         ORTRAIN_ENTRY(MetricKind, macro_f1_metric),
+        ORTRAIN_ENTRY(MetricKind, micro_f1_metric),
         ORTRAIN_ENTRY(MetricKind, accuracy_metric),
         ORTRAIN_ENTRY(MetricKind, errors_metric),
         ORTRAIN_ENTRY(MetricKind, retrieval_metric),

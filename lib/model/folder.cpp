@@ -16,7 +16,8 @@ constexpr std::array published_files{
     "*config.json",   "config_*.json",     "modules.json",    "tokenizer.*", "special_tokens_map.json",
     "vocab.*",        "added_tokens.json", "merges.txt",      "*.model",     "chat_template.*",
     "tool_use.jinja", "LICENSE*",          "normalizer.json", "NOTICE*"};
-constexpr std::array weight_files{"model*.safetensors", "pytorch_model*.bin", "model_*.onnx"};
+constexpr std::array weight_files{"model*.safetensors", "pytorch_model*.bin", "model*.onnx",
+                                  "encoder_model*.onnx", "decoder*_model*.onnx"};
 constexpr std::array subfolders{"", "onnx", "1_Pooling", "additional_chat_templates"};
 
 /// Relative to the folder.
@@ -35,13 +36,20 @@ std::vector<fs::path> files_in(const fs::path& folder, std::span<const char* con
     return found;
 }
 
-fs::path model_in(const fs::path& folder) {
-    for (const char* name : {"model.onnx", "onnx/model.onnx"}) {
-        if (exists(folder / name)) return folder / name;
+/// The merged one comes first, since it alone serves with a cache and without.
+fs::path decoder_beside(const fs::path& encoder) {
+    for (const char* name : {"decoder_model_merged.onnx", "decoder_model.onnx"}) {
+        if (exists(encoder.parent_path() / name)) return encoder.parent_path() / name;
     }
-    if (!files_in(folder, std::array{"encoder_model*.onnx"}).empty()) {
-        throw unsupported("{} holds an encoder and a decoder, and ortrain trains one model; name one's file",
-                          folder.string());
+    throw bad_input(
+        "{} has no decoder_model.onnx or decoder_model_merged.onnx beside it; download one of them",
+        encoder.string());
+}
+
+fs::path model_in(const fs::path& folder) {
+    for (const char* name :
+         {"model.onnx", "onnx/model.onnx", "encoder_model.onnx", "onnx/encoder_model.onnx"}) {
+        if (exists(folder / name)) return folder / name;
     }
     const std::vector<fs::path> others = files_in(folder, std::array{"*.onnx"});
     throw bad_input("{} is a folder with no model.onnx or onnx/model.onnx; {}", folder.string(),
@@ -60,7 +68,10 @@ void write_file(const fs::path& path, std::string_view contents) {
 
 ModelSource ModelSource::open(const fs::path& path, Model (*load)(const fs::path&)) {
     if (std::error_code ignored; !is_directory(path, ignored)) return {load(path)};
-    return {load(model_in(path)), path};
+    const fs::path file = model_in(path);
+    if (file.filename() != "encoder_model.onnx") return {load(file), path};
+    const fs::path decoder = decoder_beside(file);
+    return {Model::join(load(file), load(decoder)), path, decoder};
 }
 
 ConfigChanges class_changes(int64_t outputs, const std::vector<std::string>& names,
@@ -79,16 +90,21 @@ ConfigChanges class_changes(int64_t outputs, const std::vector<std::string>& nam
 }
 
 fs::path OutputFolder::model_file() const {
-    return path_ / (source_.model.path() == source_.folder / "model.onnx" ? "model.onnx" : "onnx/model.onnx");
+    return path_ / source_.model.path().lexically_relative(source_.folder);
+}
+
+fs::path OutputFolder::decoder_file() const {
+    return source_.decoder.empty() ? fs::path() : model_file().replace_filename(source_.decoder.filename());
 }
 
 void OutputFolder::prepare() const {
     if (exists(path_) && !is_directory(path_))
         throw bad_input("{} is a file, but a model's folder is written as a folder; give -o another name",
                         path_.string());
-    if (const std::vector<fs::path> stale = files_in(path_, weight_files); !stale.empty()) {
+    for (const fs::path& name : files_in(path_, weight_files)) {
+        if (path_ / name == model_file() || path_ / name == decoder_file()) continue;
         throw bad_input("{} would be taken for the trained model; move it away, or give -o another folder",
-                        (path_ / stale.front()).string());
+                        (path_ / name).string());
     }
     create_directories(model_file().parent_path());
 }

@@ -11,7 +11,8 @@ namespace ortrain {
 /// A model as the user named it.
 struct ModelSource {
     Model model;
-    std::filesystem::path folder;  ///< empty where a file was named
+    std::filesystem::path folder;   ///< empty where a file was named
+    std::filesystem::path decoder;  ///< where the model is joined from that file and an encoder's
 
     static ModelSource open(const std::filesystem::path& path,
                             Model (*load)(const std::filesystem::path&) = Model::load);
@@ -32,6 +33,9 @@ public:
         : source_(std::move(source)), path_(std::move(path)) {}
 
     std::filesystem::path model_file() const;
+
+    /// Empty unless the source has one.
+    std::filesystem::path decoder_file() const;
 
     /// Makes the folder. One that holds other weights is an Error, since they would pass for the trained
     /// ones.

@@ -153,7 +153,7 @@ std::vector<Setting> edit_settings(Settings& s) {
          s.new_head, positive_integer},
         {"pool", "--pool", "MODE", "Or add that layer, on the mean of the tokens or on the first: mean or cls",
          s.pool, one_of<PoolMode>(pool_names)},
-        {"lora", "--lora", "GLOB", "Train low-rank adapters of these layers, and freeze the rest", s.lora, any_text},
+        {"lora", "--lora", "GLOB", "Train low-rank adapters of these layers, and freeze the rest. 'all' is every linear layer but the head", s.lora, any_text},
         {"lora_rank", "--lora-rank", "R", "Default: 8", s.lora_rank, positive_integer},
         {"lora_alpha", "--lora-alpha", "F", "Adapters are scaled by F / R. Default: R",
          s.lora_alpha, positive_number, Match::Resume},

@@ -7,6 +7,7 @@
 #include "onnx/edits/lora.h"
 #include "onnx/empty_cache.h"
 #include "onnx/file/edit.h"
+#include "onnx/file/encoder_decoder.h"
 #include "onnx/file/training_graph.h"
 #include "onnx/weights/ties.h"
 #include "onnx/weights/values.h"
@@ -30,6 +31,9 @@ struct Model::Contents {
         std::vector<std::string> notes;
     };
     std::shared_ptr<const Headed> headed;
+
+    /// Where it was joined from two files.
+    std::shared_ptr<const EncoderDecoder> halves;
 
     /// Only `decoded` has their branches and factors.
     std::vector<Adapter> adapters;
@@ -221,11 +225,20 @@ Model Model::load_copy(const std::filesystem::path& path) {
 
 Model Model::from_bytes(std::span<const std::byte> bytes) { return Model(Contents::of(copy_model(bytes))); }
 
+Model Model::join(const Model& encoder, const Model& decoder) {
+    const auto halves =
+        std::make_shared<const EncoderDecoder>(*encoder.contents_->as_loaded, *decoder.contents_->as_loaded);
+    const auto joined = Contents::of(halves->joined());
+    joined->halves = halves;
+    return Model(joined);
+}
+
 const std::filesystem::path& Model::path() const { return contents_->stored->path; }
 
 std::vector<std::filesystem::path> Model::files() const {
     std::vector<std::filesystem::path> files = contents_->stored->external_files;
     files.push_back(path());
+    if (contents_->halves) files.push_back(contents_->halves->decoder_path());
     return files;
 }
 
@@ -270,6 +283,7 @@ Model Model::with_weights_found(const TieOptions& options) const {
     const auto& headed = contents_->headed;
     const auto found = Contents::of(headed ? headed->stored : *contents_->as_loaded);
     found->as_loaded = contents_->as_loaded;
+    found->halves = contents_->halves;
     found->headed = headed;
     if (headed) found->notes = headed->notes;
     found->current_parameters = contents_->current_parameters;
@@ -333,11 +347,15 @@ Model Model::with_empty_cache() const {
 }
 
 void Model::save_trained(const std::filesystem::path& path, const std::map<std::string, Tensor>& changed,
-                         const Metadata& metadata) const {
+                         const Metadata& metadata, const std::filesystem::path& decoder_path) const {
     StoredModel trained = contents_->with_values_and_adapters(contents_->with_tied_copies(changed));
     set_inference_mode(trained);
     set_metadata(trained, metadata);
-    write_model(std::move(trained), path);
+    if (decoder_path.empty()) return write_model(std::move(trained), path);
+    ensure(contents_->halves != nullptr, "only a joined model has a decoder of its own");
+    auto [encoder, decoder] = contents_->halves->parted(trained);
+    write_model(std::move(decoder), decoder_path);
+    write_model(std::move(encoder), path);
 }
 
 void Model::save_training_graph(const std::filesystem::path& path, const OnnxGraph& exported,

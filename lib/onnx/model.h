@@ -42,6 +42,10 @@ public:
     /// Loads a model from a file's bytes, which it copies. Such a model can have no external data.
     static Model from_bytes(std::span<const std::byte> bytes);
 
+    /// One model of an encoder and a decoder, as Optimum exports them. It goes by the encoder's path, and the
+    /// decoder's tokens are its input `decoder_input_ids`.
+    static Model join(const Model& encoder, const Model& decoder);
+
     /// For one from bytes, only what messages call it.
     const std::filesystem::path& path() const;
 
@@ -82,8 +86,9 @@ public:
 
     /// Atomically writes the user's own graph in inference mode, with these weights changed. Tied copies
     /// follow, and adapters are merged. Entries of `metadata` replace those of the same key.
+    /// With a `decoder_path`, a joined model is parted again, and `path` is its encoder's.
     void save_trained(const std::filesystem::path& path, const std::map<std::string, Tensor>& changed,
-                      const Metadata& metadata = {}) const;
+                      const Metadata& metadata = {}, const std::filesystem::path& decoder_path = {}) const;
 
     /// Atomically writes an exported training graph, with its recipe: this model without the weights that the
     /// graph holds anyway, and the caller's settings. Its initializers named in `overridable` are inputs too.

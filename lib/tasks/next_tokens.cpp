@@ -56,20 +56,53 @@ std::optional<Lookahead> lookahead_of(const Head& head, Inputs inputs) {
 
 }  // namespace
 
+bool is_architecture(const ModelSetup& setup, std::string_view ending) {
+    const nlohmann::json kinds = ModelFiles(setup.path).json("config.json")["architectures"];
+    return std::ranges::any_of(kinds, [&](const nlohmann::json& kind) {
+        return kind.is_string() && kind.get<std::string>().ends_with(ending);
+    });
+}
+
+bool scores_vocabulary(const ModelSetup& setup) {
+    return ModelFiles(setup.path).json("config.json")["vocab_size"] ==
+           Signature::of(setup).classes.value_or(0);
+}
+
+void refuse_another_loss(const Settings& settings, std::string_view task) {
+    if (settings.names_a_loss() || settings.new_head || settings.targets.size() > 1 ||
+        !settings.loss_weights.empty()) {
+        throw bad_input(
+            "--task {} takes the cross-entropy of the model's own logits; leave out --loss, --loss-output, "
+            "--loss-weight and --new-head",
+            task);
+    }
+}
+
+Head token_head(Batch& batch, const Task& task) {
+    Head head{.target = task.targets.front(), .class_axis = 2, .output = batch.call(task.module()).front()};
+    if (head.output.rank() != 3 || !is_float(head.output.dtype()) || head.target == "last_hidden_state") {
+        throw bad_input(
+            "{} needs a score for each position and token, but '{}' is {}; export the model with its "
+            "language-model head",
+            task.name(), head.target, head.output.type());
+    }
+    head.use(causal_lm_loss);
+    if (!batch.options().has_loss) return head;
+    const ClassOptions& classes = task.settings.classes;
+    head.ignored = classes.ignored.value_or(ignored_label);
+    head.labels = batch.field(std::string(labels_name), head.labels_type());
+    head.terms = head.loss->terms({at_least_float32(head.prediction), head.labels, head.class_axis, classes});
+    return head;
+}
+
 bool is_language_model(const ModelSetup& setup) {
     if (setup.source.folder.empty() || setup.settings.names_a_loss() || setup.settings.new_head) return false;
+    if (is_architecture(setup, ""))
+        return is_architecture(setup, "ForCausalLM") || is_architecture(setup, "LMHeadModel");
     const ModelFiles files(setup.path);
-    nlohmann::json config = files.json("config.json");
-    const nlohmann::json architectures = config["architectures"];
-    if (architectures.empty()) {
-        const bool chats = !files.find("chat_template.jinja").empty() ||
-                           !files.json("tokenizer_config.json")["chat_template"].empty();
-        return chats && config["vocab_size"] == Signature::of(setup).classes.value_or(0);
-    }
-    return std::ranges::any_of(architectures, [](const nlohmann::json& each) {
-        const std::string name = each.is_string() ? each.get<std::string>() : "";
-        return name.ends_with("ForCausalLM") || name.ends_with("LMHeadModel");
-    });
+    const bool chats = !files.find("chat_template.jinja").empty() ||
+                       !files.json("tokenizer_config.json")["chat_template"].empty();
+    return chats && scores_vocabulary(setup);
 }
 
 Value token_ids(const Batch& batch, const Head& head) {

@@ -2,8 +2,20 @@
 
 #include "tasks/task.h"
 
-/// The labels of causal-lm.
+/// What the tasks that predict tokens share.
 namespace ortrain {
+
+/// Whether config.json names an architecture that ends so.
+bool is_architecture(const ModelSetup& setup, std::string_view ending);
+
+/// Whether the model gives a score for each token of config.json's vocabulary.
+bool scores_vocabulary(const ModelSetup& setup);
+
+/// For a task whose loss is the cross-entropy of one output.
+void refuse_another_loss(const Settings& settings, std::string_view task);
+
+/// Calls the model, and holds its logits to the token that "labels" has at each position.
+Head token_head(Batch& batch, const Task& task);
 
 /// Whether it is a folder whose config.json names a language model, and no flag says otherwise. One that
 /// names no model needs a chat template, and a score for each token of its vocabulary.

@@ -20,7 +20,9 @@ public:
         }
         if (std::ssize(settled.classes) == std::max<int64_t>(width_, 2)) classes_ = settled.classes;
         if (head.takes(LabelKind::Binary)) columns_ = classes_;
-        if (std::ssize(settled.label_columns) == width_) columns_ = settled.label_columns;
+        if (std::ssize(settled.label_columns) == width_ &&
+            (columns_.empty() || !settled.label_columns.front().ends_with(".0")))
+            columns_ = settled.label_columns;
     }
 
     void add_header(Names& row) const {

@@ -10,6 +10,7 @@ const std::vector<const TaskKind*>& all_tasks() {
         ORTRAIN_ENTRY(TaskKind, distill_task),   ORTRAIN_ENTRY(TaskKind, loss_graph_task),
         ORTRAIN_ENTRY(TaskKind, classify_task),  ORTRAIN_ENTRY(TaskKind, regress_task),
         ORTRAIN_ENTRY(TaskKind, tag_task),       ORTRAIN_ENTRY(TaskKind, qa_task),
+        ORTRAIN_ENTRY(TaskKind, seq2seq_task),   ORTRAIN_ENTRY(TaskKind, masked_lm_task),
         ORTRAIN_ENTRY(TaskKind, causal_lm_task), ORTRAIN_ENTRY(TaskKind, embed_task),
         ORTRAIN_ENTRY(TaskKind, dpo_task),
     };

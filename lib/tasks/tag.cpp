@@ -1,10 +1,9 @@
-#include <nlohmann/json.hpp>
-
 #include "base/csv.h"
 #include "data/encoders/tagged_words.h"
 #include "metrics/entities.h"
 #include "model/signature.h"
 #include "ops/ops.h"
+#include "tasks/next_tokens.h"
 #include "tasks/registry.h"
 #include "tasks/supervised.h"
 
@@ -155,10 +154,7 @@ private:
 
 bool claims(const ModelSetup& setup) {
     if (setup.source.folder.empty() || setup.settings.names_a_loss() || setup.settings.pool) return false;
-    const nlohmann::json kinds = ModelFiles(setup.path).json("config.json")["architectures"];
-    return kinds.is_array() && std::ranges::any_of(kinds, [](const nlohmann::json& kind) {
-               return kind.is_string() && kind.get<std::string>().ends_with("ForTokenClassification");
-           });
+    return is_architecture(setup, "ForTokenClassification");
 }
 
 }  // namespace

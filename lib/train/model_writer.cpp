@@ -25,7 +25,8 @@ void ModelOutput::prepare() const {
 void ModelOutput::write(const ProgramCache& programs, const std::map<std::string, Tensor>& weights,
                         const std::string& preprocessing) const {
     const Task& task = programs.task();
-    task.model.save_trained(model_file(), weights, provenance_of(task, task.record(), preprocessing));
+    task.model.save_trained(model_file(), weights, provenance_of(task, task.record(), preprocessing),
+                            folder_ ? folder_->decoder_file() : std::filesystem::path());
     if (folder_)
         folder_->write_files(task.config_changes(programs.first_answer(), output_names(preprocessing)));
 }

@@ -180,7 +180,7 @@ bool TrainingPlan::repays_running_frozen_layers_once(const Pass& pass) const {
     if (!options_.shortcuts.runs_frozen_layers_once || !pass.examples.data || (!trains && !training_))
         return false;
     const Augmentation& augmentation = options_.format.augmentation;
-    if (trains && (augmentation.crop || augmentation.flip)) return false;
+    if (trains && (augmentation.crop || augmentation.flip || pass.examples.data->is_random())) return false;
     const int64_t per_epoch = (trains ? pass : *training_).examples.batches_per_epoch();
     const int64_t by_steps = options_.steps ? *options_.steps / per_epoch : options_.epochs.value_or(1);
     return std::min(by_steps, options_.epochs.value_or(by_steps)) >= 2 * options_.parallel.ranks;

@@ -10,6 +10,7 @@ Command plan_command();
 Command run_command();
 Command eval_command();
 Command predict_command();
+Command generate_command();
 Command inspect_command();
 Command check_grad_command();
 Command tokenize_command();

@@ -256,7 +256,7 @@ def test_no_input_is_overwritten(output, ortrain, tmp_path):
 @pytest.mark.parametrize(
     ("files", "status", "part"),
     [
-        (["encoder_model.onnx", "decoder_model.onnx"], 3, "decoder"),
+        (["encoder_model.onnx"], 2, "decoder_model.onnx"),
         (["onnx/model_fp16.onnx"], 2, "bert/onnx/model_fp16.onnx"),
         (["model.safetensors"], 2, "ONNX"),
     ],

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "data/encoders/classes.h"
+#include "data/encoders/label_sets.h"
 #include "data/encoders/tokenizer_files.h"
 #include "data/numbers.h"
 
@@ -81,7 +82,9 @@ ColumnStatistics::Marks label_marks(const Records::Columns& columns, const Readi
 TableLabels::TableLabels(const Records& records, Records::Columns columns, const ColumnStatistics& statistics,
                          Reading& reading)
     : records_(records), columns_(std::move(columns)), statistics_(statistics), reading_(reading) {
-    if (!reading.wants_labels()) {
+    const bool are_sets = reading.wants_labels() && are_label_sets(records, columns_, reading);
+    if (are_sets) encode_label_sets(records, columns_, reading);
+    if (are_sets || !reading.wants_labels()) {
         columns_.clear();
         return;
     }

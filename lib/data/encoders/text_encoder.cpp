@@ -78,10 +78,11 @@ void TextEncoder::encode_alternatives(const Names& prefixes,
     }
 }
 
-void TextEncoder::add_fields(Tokens tokens, Form form, const std::string& prefix) {
+std::shared_ptr<const PaddedTokens> TextEncoder::add_fields(Tokens tokens, Form form,
+                                                            const std::string& prefix) {
     std::vector<int32_t> lengths = tokens.lengths();
     const auto [shortest, longest] = std::ranges::minmax(lengths);
-    const std::shared_ptr<PaddedTokens> padded = encoded_.emplace_back(std::make_shared<PaddedTokens>(
+    std::shared_ptr<PaddedTokens> padded = encoded_.emplace_back(std::make_shared<PaddedTokens>(
         std::move(tokens), *reading_.settled.text->padding_id, longest, std::nullopt, form != Form::Framed));
     if (fixed_length_) {
         padded->longest = *fixed_length_;
@@ -92,11 +93,7 @@ void TextEncoder::add_fields(Tokens tokens, Form form, const std::string& prefix
         reading_.contents.lengths.push_back(std::move(lengths));
     }
     add_token_arrays(padded, prefix, reading_);
-}
-
-std::shared_ptr<const PaddedTokens> TextEncoder::add_framed(Tokens tokens) {
-    add_fields(std::move(tokens), Form::Framed, "");
-    return encoded_.back();
+    return padded;
 }
 
 // With no mask, padding changes a model's answer. So it must depend on neither the batch nor the column.

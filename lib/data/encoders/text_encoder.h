@@ -13,8 +13,9 @@ public:
     const Tokenizer& tokenizer() const { return tokenizer_; }
     int64_t max_length() const { return max_length_; }
 
-    /// Adds the fields for examples that are framed and cut already.
-    std::shared_ptr<const PaddedTokens> add_framed(Tokens tokens);
+    /// Adds the fields for examples that are tokenised and cut already.
+    std::shared_ptr<const PaddedTokens> add_fields(Tokens tokens, Collector::Form form,
+                                                   const std::string& prefix = "");
 
     /// Adds a field for each of the model's inputs, with the prefix before its name, and one ragged length
     /// for them all. An empty text is an Error with its line.
@@ -30,7 +31,6 @@ public:
     void encode_alternatives(const Names& prefixes, const std::function<void(Collector&, size_t)>& fill);
 
 private:
-    void add_fields(Tokens tokens, Collector::Form form, const std::string& prefix);
     void settle_common_length(int64_t shortest, int64_t longest);
 
     Reading& reading_;

@@ -19,48 +19,72 @@ Role role_of(const FieldSpec& input) {
     return has("position") ? Role::Positions : Role::Ids;
 }
 
-class TokenArray : public LazyArray {
+Error beyond_vocabulary(int64_t id, int64_t count, std::string_view what) {
+    return bad_input(
+        "the tokenizer gives the id {}, but the model has {} {}; use the model's own tokenizer.json", id,
+        count, what);
+}
+
+/// The arrays that have a number for each token.
+class PerToken : public LazyArray {
 public:
-    TokenArray(std::shared_ptr<const PaddedTokens> padded, Role role)
-        : padded_(std::move(padded)), role_(role) {}
+    PerToken(std::shared_ptr<const PaddedTokens> tokens, int32_t filler)
+        : padded(std::move(tokens)), filler_(filler) {}
 
-    int64_t examples() const override { return padded_->tokens.examples(); }
-    Extents shape() const override { return {padded_->longest}; }
+    int64_t examples() const final { return padded->tokens.examples(); }
+    Extents shape() const final { return {padded->longest}; }
+    std::vector<RaggedAxis> ragged_axes() const final { return padded->ragged_axes(); }
 
-    std::vector<RaggedAxis> ragged_axes() const override { return padded_->ragged_axes(); }
-
-    void write(int64_t row, const Selection& selection, DType dtype, std::byte* to) const override {
-        const Tokens& tokens = padded_->tokens;
-        const int64_t length = padded_->length_for(selection);
-        ensure(tokens.length(row) <= length, "an example fits its batch");
-        std::vector<int32_t> values(length, role_ == Role::Ids      ? padded_->padding
-                                            : role_ == Role::Labels ? ignored_label
-                                                                    : 0);
-        for (int64_t at = 0; at < tokens.length(row); ++at) values[at] = value(tokens.starts[row] + at);
-        if (role_ == Role::Positions) std::iota(values.begin(), values.end(), 0);
+    void write(int64_t row, const Selection& selection, DType dtype, std::byte* to) const final {
+        const int64_t length = padded->length_for(selection);
+        ensure(padded->tokens.length(row) <= length, "an example fits its batch");
+        std::vector<int32_t> values(length, filler_);
+        fill(row, selection, values);
         convert_elements({DType::I32, reinterpret_cast<const std::byte*>(values.data()), length, 1}, dtype,
                          to);
     }
 
+protected:
+    /// The values include the padding.
+    virtual void fill(int64_t row, const Selection& selection, std::span<int32_t> values) const = 0;
+
+    std::shared_ptr<const PaddedTokens> padded;
+
+private:
+    int32_t filler_;
+};
+
+class TokenArray final : public PerToken {
+public:
+    TokenArray(const std::shared_ptr<const PaddedTokens>& tokens, Role role)
+        : PerToken(tokens, role == Role::Ids      ? tokens->padding
+                           : role == Role::Labels ? ignored_label
+                                                  : 0),
+          role_(role) {}
+
     void check_range(int64_t count, std::string_view what) const override {
-        int64_t largest = role_ == Role::Positions ? padded_->longest - 1
-                          : role_ == Role::Ids     ? padded_->padding
+        int64_t largest = role_ == Role::Positions ? padded->longest - 1
+                          : role_ == Role::Ids     ? padded->padding
                                                    : 0;
-        for (int64_t at = 0; at < std::ssize(padded_->tokens.ids); ++at)
+        for (int64_t at = 0; at < std::ssize(padded->tokens.ids); ++at)
             largest = std::max<int64_t>(largest, value(at));
         if (largest < count) return;
         if (role_ == Role::Positions)
             throw bad_input("the model has {} positions; add --max-length {}", count, count);
         if (role_ == Role::Types)
             throw bad_input("the model has too few token types for a pair; name one --text-column");
-        throw bad_input(
-            "the tokenizer gives the id {}, but the model has {} {}; use the model's own tokenizer.json",
-            largest, count, what);
+        throw beyond_vocabulary(largest, count, what);
     }
 
 private:
+    void fill(int64_t row, const Selection& /*selection*/, std::span<int32_t> values) const override {
+        const Tokens& tokens = padded->tokens;
+        for (int64_t at = 0; at < tokens.length(row); ++at) values[at] = value(tokens.starts[row] + at);
+        if (role_ == Role::Positions) std::iota(values.begin(), values.end(), 0);
+    }
+
     int32_t value(int64_t at) const {
-        const Tokens& tokens = padded_->tokens;
+        const Tokens& tokens = padded->tokens;
         switch (role_) {
             case Role::Ids: return tokens.ids[at];
             case Role::Mask: return 1;
@@ -70,8 +94,26 @@ private:
         }
     }
 
-    std::shared_ptr<const PaddedTokens> padded_;
     Role role_;
+};
+
+class FilledArray final : public PerToken {
+public:
+    FilledArray(std::shared_ptr<const PaddedTokens> tokens, TokenValues values)
+        : PerToken(std::move(tokens), values.filler), values_(std::move(values)) {}
+
+    bool is_random() const override { return values_.is_random; }
+
+    void check_range(int64_t count, std::string_view what) const override {
+        if (values_.largest_id >= count) throw beyond_vocabulary(values_.largest_id, count, what);
+    }
+
+private:
+    void fill(int64_t row, const Selection& selection, std::span<int32_t> values) const override {
+        values_.fill(row, selection, values.first(padded->tokens.length(row)));
+    }
+
+    TokenValues values_;
 };
 
 }  // namespace
@@ -106,6 +148,16 @@ std::optional<int64_t> fixed_length(const Reading& reading) {
     }
     if (takers == 0) throw bad_input("the model has no input for token ids; drop --tokenizer");
     return length;
+}
+
+std::shared_ptr<const LazyArray> array_beside(std::shared_ptr<const PaddedTokens> padded,
+                                              TokenValues values) {
+    return std::make_shared<FilledArray>(std::move(padded), std::move(values));
+}
+
+std::string ids_input(const Reading& reading) {
+    const std::vector<FieldSpec> inputs = reading.inputs();
+    return std::ranges::find(inputs, Role::Ids, role_of)->name;
 }
 
 bool takes_mask(const Reading& reading) {

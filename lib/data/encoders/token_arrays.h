@@ -27,6 +27,21 @@ struct PaddedTokens {
     int64_t length_for(const Selection& selection) const;
 };
 
+/// A number for each token.
+struct TokenValues {
+    /// Sets those of one example, which are all the filler at first.
+    std::function<void(int64_t row, const Selection& selection, std::span<int32_t> values)> fill;
+    int32_t filler = 0;
+    int32_t largest_id = 0;  ///< where they are tokens
+    bool is_random = false;
+};
+
+/// It is padded as the tokens are.
+std::shared_ptr<const LazyArray> array_beside(std::shared_ptr<const PaddedTokens> padded, TokenValues values);
+
+/// The name of the model's input of token ids, once fixed_length() has found that it has one.
+std::string ids_input(const Reading& reading);
+
 /// The length that the model's inputs of tokens declare, unless they leave it open.
 std::optional<int64_t> fixed_length(const Reading& reading);
 

@@ -1,37 +1,8 @@
 #include "data/encoders/windows.h"
 
-#include "formats/elements.h"
 #include "formats/hash.h"
 
 namespace ortrain {
-namespace {
-
-/// A number for each token, padded as the tokens are.
-class Marks final : public LazyArray {
-public:
-    Marks(std::shared_ptr<const PaddedTokens> padded, std::vector<int32_t> marks, int32_t filler)
-        : padded_(std::move(padded)), marks_(std::move(marks)), filler_(filler) {}
-
-    int64_t examples() const override { return padded_->tokens.examples(); }
-    Extents shape() const override { return {padded_->longest}; }
-    std::vector<RaggedAxis> ragged_axes() const override { return padded_->ragged_axes(); }
-
-    void write(int64_t row, const Selection& selection, DType dtype, std::byte* to) const override {
-        std::vector<int32_t> values(padded_->length_for(selection), filler_);
-        std::copy_n(marks_.begin() + padded_->tokens.starts[row], padded_->tokens.length(row),
-                    values.begin());
-        convert_elements(
-            {DType::I32, reinterpret_cast<const std::byte*>(values.data()), std::ssize(values), 1}, dtype,
-            to);
-    }
-
-private:
-    std::shared_ptr<const PaddedTokens> padded_;
-    std::vector<int32_t> marks_;
-    int32_t filler_;
-};
-
-}  // namespace
 
 size_t Windows::room(bool for_a_pair) const {
     const auto second = for_a_pair ? std::optional(Tokenizer::Ids()) : std::nullopt;
@@ -56,18 +27,25 @@ void Windows::add(const Tokenizer::Encoding& window, std::span<const int32_t> ma
     reading_.contents.records.push_back(records_ - 1);
 }
 
-void Windows::finish(std::string_view what, const std::string& field, int32_t filler) {
+std::shared_ptr<const PaddedTokens> Windows::finish(std::string_view what, const std::string& field,
+                                                    int32_t filler) {
     if (records_ == 0) throw bad_input("it has no {}; add some", what);
     if (tokens_.examples() > records_) {
         reading_.note("long texts are cut, so {} make {} windows of up to {} tokens; --max-length sets that",
                       counted(records_, what), tokens_.examples(), max_length());
     }
-    const std::shared_ptr<const PaddedTokens> padded = text_.add_framed(std::move(tokens_));
-    if (field.empty()) return;
+    std::shared_ptr<const PaddedTokens> padded =
+        text_.add_fields(std::move(tokens_), Collector::Form::Framed);
+    if (field.empty()) return padded;
     Contents& contents = reading_.contents;
     contents.lazy_hash = hash_of(marks_, contents.lazy_hash);
     contents.lazy_bytes += marks_.capacity() * sizeof(int32_t);
-    contents.lazy[field] = std::make_shared<Marks>(padded, std::move(marks_), filler);
+    auto fill = [padded, marks = std::move(marks_)](int64_t row, const Selection& /*selection*/,
+                                                    std::span<int32_t> values) {
+        std::copy_n(marks.begin() + padded->tokens.starts[row], values.size(), values.begin());
+    };
+    contents.lazy[field] = array_beside(padded, {std::move(fill), filler});
+    return padded;
 }
 
 }  // namespace ortrain

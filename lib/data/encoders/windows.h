@@ -22,7 +22,8 @@ public:
 
     /// Adds the model's inputs, and unless it has no name a field of the marks, which is padded with
     /// `filler`. `what` a record is, is for a note.
-    void finish(std::string_view what, const std::string& field, int32_t filler);
+    std::shared_ptr<const PaddedTokens> finish(std::string_view what, const std::string& field,
+                                               int32_t filler);
 
 private:
     Reading& reading_;

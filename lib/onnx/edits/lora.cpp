@@ -19,6 +19,7 @@ struct Group {
     std::vector<Layer> layers;
     Names tensors;  ///< the weight and its tied copies
     Names names;    ///< all that a pattern may call it
+    bool is_head = false;
 };
 
 bool is_factor_of_an_adapter(const std::string& name) {
@@ -58,7 +59,37 @@ std::vector<Group> find_groups(const Layers& layers, const std::vector<Weight>& 
     return groups;
 }
 
+/// The layers whose results are the model's answers, but for a bias, a new shape or a function of each
+/// number.
+void add_heads(const std::string& output, const Layers& layers, std::set<const OnnxNode*>& heads) {
+    const Dataflow& flow = layers.flow();
+    for (const OnnxNode* node = flow.producer(output); node != nullptr;) {
+        if (layers.as_product(*node)) return void(heads.insert(node));
+        for (const OnnxGraph* branch :
+             node->op_type == "If" ? subgraphs_of(*node) : std::vector<const OnnxGraph*>()) {
+            const size_t slot = std::ranges::find(node->outputs, output) - node->outputs.begin();
+            if (slot < branch->outputs.size()) add_heads(branch->outputs[slot].name, layers, heads);
+        }
+        const auto varies = [&](const std::string& input) { return flow.varies(input); };
+        if (std::ranges::count_if(node->inputs, varies) != 1) return;
+        node = flow.producer(*std::ranges::find_if(node->inputs, varies));
+    }
+}
+
+/// A cache of keys and values is no answer.
+void mark_heads(std::vector<Group>& groups, const OnnxGraph& graph, const Layers& layers) {
+    std::set<const OnnxNode*> heads;
+    for (const OnnxValue& output : graph.outputs) {
+        if (!output.name.starts_with("present")) add_heads(output.name, layers, heads);
+    }
+    for (Group& group : groups) {
+        group.is_head =
+            std::ranges::any_of(group.layers, [&](const Layer& layer) { return heads.contains(layer.node); });
+    }
+}
+
 bool matches(const std::string& pattern, const Group& group) {
+    if (pattern == "all") return !group.is_head;
     return std::ranges::any_of(group.names,
                                [&](const std::string& name) { return matches_glob(pattern, name); });
 }
@@ -74,6 +105,9 @@ void check_pattern(const std::string& pattern, const std::vector<Group>& groups,
         if (matches(pattern, group)) return;
         known.push_back(display_name(group.layers.front(), layers));
     }
+    if (pattern == "all" && !known.empty())
+        throw bad_input(
+            "--lora all leaves out the head, which is the model's only linear layer; use --lora '*'");
     const Names near = near_names(pattern, known);
     throw bad_input("--lora '{}' matches no weight of a MatMul or a Gemm; {}", pattern,
                     !near.empty() ? fmt::format("did you mean '{}'?", fmt::join(near, "' or '"))
@@ -201,7 +235,8 @@ void note_kept(const Names& weights, std::string_view why, Names& notes) {
 LoraEdit design_adapters(const Decoded& model, const std::vector<Weight>& weights, const NewHead* head,
                          const LoraOptions& options) {
     const Layers layers(model.graph);
-    const std::vector<Group> groups = find_groups(layers, weights, head);
+    std::vector<Group> groups = find_groups(layers, weights, head);
+    mark_heads(groups, model.graph, layers);
     for (const std::string& pattern : options.patterns) check_pattern(pattern, groups, layers);
 
     LoraEdit edit;

@@ -198,6 +198,10 @@ void StoredModel::adopt(TensorProto& tensor, std::shared_ptr<std::byte> data, si
     attach(tensor, Tensor(dtype, shape, std::move(data)));
 }
 
+void StoredModel::adopt(TensorProto& tensor, const StoredModel& other) {
+    if (const Tensor* bytes = other.payload(tensor)) attach(tensor, *bytes);
+}
+
 void StoredModel::assign(TensorProto& tensor, const Tensor& value) {
     tensor.set_data_type(to_onnx_type(value.dtype()));
     tensor.mutable_dims()->Assign(value.shape().begin(), value.shape().end());

@@ -43,6 +43,9 @@ public:
     /// Gives a tensor bytes that come from elsewhere, which are not copied.
     void adopt(onnx::TensorProto& tensor, std::shared_ptr<std::byte> data, size_t size);
 
+    /// For a copy of one of the other model's tensors. The two then share its bytes.
+    void adopt(onnx::TensorProto& tensor, const StoredModel& other);
+
     /// Gives a tensor another type, shape and elements.
     void assign(onnx::TensorProto& tensor, const Tensor& value);
 
