@@ -151,6 +151,8 @@ Recipe choose_recipe(const Evidence& evidence) {
                                                  : adam_rate(evidence, group, tolerance, slope);
         // LAMB moves each tensor by that share of its size, where Adam's steps average a third of the rate.
         if (kind == OptimizerKind::Lamb) rate = std::min(rate / (3 * group.magnitude), 0.05);
+        // Such a loss sees only the gap between two answers, and would not mind if the model forgot the rest.
+        if (evidence.ranks_answers) rate /= 20;
         return rounded(rate * length_factor(evidence));
     };
     if (evidence.head)

@@ -1,6 +1,7 @@
 """--task dpo, against its formula in numpy."""
 
 import csv
+import re
 
 import numpy as np
 import pytest
@@ -137,6 +138,16 @@ def test_tuning_on_chats_and_on_pairs_may_follow_each_other(ortrain, tmp_path, p
         notes = ortrain("run", model, "--data", f"{data}.jsonl", "--steps", 1, "-o", f"{step}.onnx").stderr
         assert f"task: {task}" in notes
         model = f"{step}.onnx"
+
+
+def test_the_recipe_is_gentler_than_for_chats(ortrain, tmp_path, pairs):
+    save_records(tmp_path / "chats.jsonl", [{"messages": chat(q, a)} for q, a, _ in ROWS])
+
+    def rate(data):
+        notes = ortrain("run", ".", "--data", data, "--steps", 2, "-o", "out.onnx").stderr
+        return float(re.search(r"--lr (\S+)", notes)[1])
+
+    assert rate("pairs.jsonl") < rate("chats.jsonl") / 10
 
 
 def test_a_pair_is_left_out_whole(ortrain, tmp_path, pairs):
