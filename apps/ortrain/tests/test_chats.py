@@ -227,6 +227,12 @@ GOOD = {"messages": chat("Fire", "run")}
         ),
         (PLAIN, [GOOD, {"messages": chat([{"type": "image"}], "b")}], ["line 2: message 1", "'image'"], 2),
         (PLAIN, [GOOD, {"messages": [*chat("a"), CALLING]}], ["line 2: message 2 calls a tool"], 2),
+        (
+            PLAIN,
+            [{"conversations": [*SHARED, {"from": "Bob", "value": "a"}]}],
+            ["message 5 is from 'Bob'"],
+            2,
+        ),
         (PLAIN, [{**GOOD, "tools": "a hammer"}], ["line 1", "'tools' is no JSON list"], 2),
         ("{{ messages[-1].content }}", [GOOD], ["line 1", "writes nothing of message 1"], 2),
         ("\n{{ raise_exception('No!') }}", [GOOD], ["line 1: the model's chat", "its line 2", "No!"], 2),
@@ -234,7 +240,7 @@ GOOD = {"messages": chat("Fire", "run")}
         ("\n{% import 'x' as y %}", [GOOD], ["its line 2", "{% import %}", "chat_template.jinja"], 3),
         ([{"name": "rag", "template": PLAIN}], [GOOD], ["no chat template named 'default'"], 2),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_refusals(ortrain, tmp_path, template, records, parts, status):
     save_chat_model(tmp_path, template)

@@ -71,11 +71,22 @@ Message read_openai_message(const Cell& cell) {
 }
 
 Message read_sharegpt_message(const Cell& cell) {
-    static const std::map<std::string_view, std::string_view> roles{
-        {"human", "user"},     {"gpt", "assistant"},    {"chatgpt", "assistant"},      {"bing", "assistant"},
-        {"bard", "assistant"}, {"observation", "tool"}, {"function_call", "assistant"}};
+    static const std::map<std::string_view, std::string_view> roles{{"system", "system"},
+                                                                    {"human", "user"},
+                                                                    {"user", "user"},
+                                                                    {"gpt", "assistant"},
+                                                                    {"assistant", "assistant"},
+                                                                    {"chatgpt", "assistant"},
+                                                                    {"bing", "assistant"},
+                                                                    {"bard", "assistant"},
+                                                                    {"function_call", "assistant"},
+                                                                    {"observation", "tool"},
+                                                                    {"tool", "tool"}};
     const std::string from = folded(cell["from"].text);
-    Message message{.role = std::string(roles.contains(from) ? roles.at(from) : from),
+    if (!roles.contains(from))
+        throw bad_input("is from {}; make that system, human, gpt, function_call or observation",
+                        shown(cell["from"].text));
+    Message message{.role = std::string(roles.at(from)),
                     .content = content_of(cell["value"]),
                     .is_learnt = read_truth(cell["weight"].text) != false};
     if (from != "function_call") return message;
@@ -93,7 +104,7 @@ Message read_sharegpt_message(const Cell& cell) {
 }
 
 Message read_message(const Cell& cell) {
-    const bool is_sharegpt = is_blank(cell["role"]) && !is_blank(cell["from"]);
+    const bool is_sharegpt = is_blank(cell["role"]) && !(is_blank(cell["from"]) && is_blank(cell["value"]));
     if (!is_sharegpt && is_blank(cell["role"]))
         throw bad_input("has no \"role\"; give each a role and a content");
     Message message = is_sharegpt ? read_sharegpt_message(cell) : read_openai_message(cell);
