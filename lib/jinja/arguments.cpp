@@ -14,9 +14,9 @@ const Value& Arguments::get(size_t place, std::string_view name) const {
     throw bad_input("the argument '{}' is missing", name);
 }
 
-Value Arguments::get(size_t place, std::string_view name, Value fallback) const {
+Value Arguments::get(size_t place, std::string_view name, const Value& fallback) const {
     const Value* value = find(place, name);
-    return value ? *value : std::move(fallback);
+    return value ? *value : fallback;
 }
 
 std::optional<std::string_view> Arguments::text_or_none(size_t place, std::string_view name) const {

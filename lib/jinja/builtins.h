@@ -11,7 +11,7 @@ struct Arguments {
 
     /// The parameter at that place, or of that name. Without a fallback, a missing one is an Error.
     const Value& get(size_t place, std::string_view name) const;
-    Value get(size_t place, std::string_view name, Value fallback) const;
+    Value get(size_t place, std::string_view name, const Value& fallback) const;
 
     /// Nothing where it is missing, or none.
     std::optional<std::string_view> text_or_none(size_t place, std::string_view name) const;

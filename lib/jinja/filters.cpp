@@ -18,11 +18,10 @@ List items_in(const Value& value) { return *iterated(value).as<List>(); }
 /// By a path such as "function.name". With none for a path, the item itself.
 Value attribute_of(Value item, const Value& path) {
     if (!path.is<Text>()) return path.is<None>() ? item : item_of(item, path);
-    for (Text& step : split(path.text(), ".")) {
+    for (const Text& step : split(path.text(), ".")) {
         int64_t index = 0;
         const auto [end, fault] = std::from_chars(step.view().begin(), step.view().end(), index);
-        item =
-            item_of(item, fault == std::errc() && end == step.view().end() ? Value(index) : std::move(step));
+        item = item_of(item, fault == std::errc() && end == step.view().end() ? Value(index) : Value(step));
     }
     return item;
 }

@@ -138,7 +138,7 @@ private:
 Value converted(const Json& json, Origin origin) {
     if (json.is_string()) return Text(json.get_ref<const std::string&>(), origin);
     if (json.is_boolean()) return json.get<bool>();
-    if (json.is_number_integer() && !(json.is_number_unsigned() && json.get<uint64_t>() > INT64_MAX))
+    if (json.is_number_integer() && (!json.is_number_unsigned() || json.get<uint64_t>() <= INT64_MAX))
         return json.get<int64_t>();
     if (json.is_number()) return json.get<double>();
     if (json.is_null()) return None();

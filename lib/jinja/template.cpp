@@ -67,8 +67,8 @@ private:
     // Limits. An Error ends the rendering, so nothing has to be restored on its way.
 
     void spend(int64_t steps) {
-        if ((steps_ += steps) > most_steps)
-            throw bad_input("it takes over {} steps", with_commas(most_steps));
+        steps_ += steps;
+        if (steps_ > most_steps) throw bad_input("it takes over {} steps", with_commas(most_steps));
     }
 
     void spend_on(const Value& visited) { spend(visited.weight() / 32); }
@@ -240,7 +240,7 @@ private:
             const Value* value = namespaces_[space->number].find(key);
             return value ? *value : item_of(Dict(), key);
         }
-        const Value item = item_of(object, key);
+        Value item = item_of(object, key);
         if (key.is<Text>() && (prefers_method || item.is<Undefined>()) &&
             has_method(object, key.text().view()))
             return Callable{std::string(key.text().view()), object};

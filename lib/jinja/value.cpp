@@ -1,6 +1,7 @@
 #include "jinja/value.h"
 
 #include <algorithm>
+#include <array>
 
 #include "base/error.h"
 #include "jinja/limits.h"

@@ -34,12 +34,13 @@ TEMPLATES = {
         "{% if add_generation_prompt %}assistant:{% endif %}"
     ),
     "ends in the next turn": (
-        "{% for m in messages %}<|{{ m.role }}|>{% generation %}{{ m.content }}{% endgeneration %}{% endfor %}"
-        "{% if add_generation_prompt %}<|assistant|>{% endif %}"
+        "{% for m in messages %}<|{{ m.role }}|>{% generation %}{{ m.content }}{% endgeneration %}"
+        "{% endfor %}{% if add_generation_prompt %}<|assistant|>{% endif %}"
     ),
     "tools": (
         "{{ tools | tojson }}{% for m in messages %}<|{{ m.role }}|>"
-        "{% for call in m.tool_calls %}{{ call.function.name }}({{ call.function.arguments | tojson }})<|call|>"
+        "{% for call in m.tool_calls %}{{ call.function.name }}"
+        "({{ call.function.arguments | tojson }})<|call|>"
         "{% else %}{% if m.role == 'tool' %}{{ messages[1].tool_calls[0].function.name }}={% endif %}"
         "{{ m.content }}<|end|>{% endfor %}{% endfor %}{% if add_generation_prompt %}<|assistant|>{% endif %}"
     ),
@@ -70,7 +71,8 @@ def assert_writes(ortrain, folder, records, *marked):
         ),
         (
             "ends no turn",
-            f"user: Fire\n\nassistant:« [why]hot[/why]run»\n\nuser: Locked\n\nassistant:« [why]cold[/why]out{EOS}»",
+            "user: Fire\n\nassistant:« [why]hot[/why]run»\n\n"
+            f"user: Locked\n\nassistant:« [why]cold[/why]out{EOS}»",
         ),
         (
             "ends in the next turn",

@@ -68,7 +68,7 @@ std::optional<ChatSource> find_chat_source(const ModelFiles& files, const TextSt
                       text_of(files.find("additional_chat_templates/tool_use.jinja"))};
     if (const Json setting = config.value("chat_template", Json()); source.usual.empty()) {
         source = {template_named("default", setting), template_named("tool_use", setting)};
-        if (source.usual.empty() && !setting.empty() && setting != "") {
+        if (source.usual.empty() && setting.is_structured() && !setting.empty()) {
             throw bad_input(
                 "{} has no chat template named 'default'; save the one to use as chat_template.jinja",
                 files.find("tokenizer_config.json").string());
