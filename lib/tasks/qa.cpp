@@ -55,7 +55,7 @@ LossTerms span_loss(Batch& batch, const Values& logits) {
 
 /// Each window's best answer, in the columns that Questions takes.
 Value best_answers(Batch& batch, Value starts, Value ends, const Options& options) {
-    const Dim tokens = starts.dim(1);
+    const Dim& tokens = starts.dim(1);
     const Value in_context = batch.offers(in_context_field)
                                  ? batch.field(in_context_field, {DType::I32, starts.shape()}) > 0
                                  : full(batch.graph(), {DType::Bool, starts.shape()}, 1);
@@ -156,8 +156,9 @@ public:
             Names row{spreadsheet_text(question.name), spreadsheet_text(std::string(answer)), "", "",
                       fmt::format("{:.6g}", probability)};
             if (!answer.empty()) {
+                const std::string_view context = asked->contexts[question.context].text;
                 const size_t start =
-                    text::count_characters({asked->contexts[question.context].text.data(), answer.data()});
+                    text::count_characters(context.substr(0, answer.data() - context.data()));
                 row[2] = std::to_string(start);
                 row[3] = std::to_string(start + text::count_characters(answer));
             }

@@ -81,7 +81,7 @@ Decoder joining_word_pieces(std::string prefix, bool tidy) {
     return [prefix = std::move(prefix), tidy](Pieces pieces) {
         for (std::string& piece : pieces) {
             if (&piece != &pieces.front())
-                piece = piece.starts_with(prefix) ? piece.substr(prefix.size()) : " " + piece;
+                piece.starts_with(prefix) ? piece.erase(0, prefix.size()) : piece.insert(0, " ");
             if (tidy) piece = tidied(piece);
         }
         return pieces;

@@ -9,7 +9,8 @@ from small_models import normal, save_model
 from task_checks import save_files, softmax
 from tokenizers import BertWordPieceTokenizer
 
-PIECES = "[PAD] [UNK] [CLS] [SEP] ant bee cat dog eel fox the an cafe who ? , . # ##s ##hill".split()
+PIECES = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "ant", "bee", "cat", "dog", "eel", "fox"]
+PIECES += ["the", "an", "cafe", "who", "?", ",", ".", "#", "##s", "##hill"]
 BODY = {"table": normal(len(PIECES), 4), "positions": normal(40, 4), "types": normal(2, 4)}
 INPUTS = "int64[n, t] input_ids, int64[n, t] attention_mask, int64[n, t] token_type_ids"
 NODES = """
@@ -17,7 +18,8 @@ NODES = """
     places = Slice(positions, zero, length)  tokens = Gather(table, input_ids)
     kinds = Gather(types, token_type_ids)  typed = Add(tokens, kinds)  x = Add(typed, places)
     one = Constant<value_ints = [1]>()  keys = Unsqueeze(attention_mask, one)  real = Cast<to = 9>(keys)
-    open = Constant<value_float = 0.0>()  shut = Constant<value_float = -1e9>()  bias = Where(real, open, shut)
+    open = Constant<value_float = 0.0>()  shut = Constant<value_float = -1e9>()
+    bias = Where(real, open, shut)
     q = Tanh(x)  k = Transpose<perm = [0, 2, 1]>(q)  raw = MatMul(q, k)  masked = Add(raw, bias)
     p = Softmax(masked)  seen = MatMul(p, q)  h = Add(x, seen)  logits = MatMul(h, head)"""
 
