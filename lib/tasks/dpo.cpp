@@ -49,8 +49,7 @@ Columns columns_of(const Records& records, const Reading& reading) {
         if (chosen && rejected) return;
         throw bad_input(
             "line {}: the record has {}, but dpo takes 'chosen' and 'rejected', and usually 'prompt'; rename "
-            "the "
-            "columns",
+            "the columns",
             row.line, listed(records.names()));
     });
     if (const std::string& given = reading.options.prompt_column; !given.empty())

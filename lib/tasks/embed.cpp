@@ -113,8 +113,7 @@ void encode_scores(const Records& records, size_t column, double max_score, Read
         if (std::abs(scores.number(row.number)) <= static_cast<float>(max_score)) return;
         throw bad_input(
             "line {}: {} is {}, but a cosine reaches only {}; give the top of the scale with --max-score, "
-            "such "
-            "as --max-score {}",
+            "such as --max-score {}",
             row.line, shown(records.names()[column]), shown(row.text(column)), max_score,
             std::ceil(std::ranges::max(scores.numbers())));
     });

@@ -94,8 +94,7 @@ public:
         if (targets.size() != 2) {
             throw bad_input(
                 "qa needs {} to give 'start_logits' and 'end_logits'; export it for question answering, or "
-                "name the "
-                "two with --target",
+                "name the two with --target",
                 path.string());
         }
         settings.task = "qa";

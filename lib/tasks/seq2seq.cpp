@@ -113,8 +113,7 @@ public:
         if (!has_encoder(model)) {
             throw bad_input(
                 "seq2seq needs a folder with encoder_model.onnx and decoder_model.onnx, or a model with the "
-                "input "
-                "'decoder_input_ids', but {} is neither; for a decoder alone, use --task causal-lm",
+                "input 'decoder_input_ids', but {} is neither; for a decoder alone, use --task causal-lm",
                 path.string());
         }
         settings.task = "seq2seq";

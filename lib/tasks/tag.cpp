@@ -126,8 +126,7 @@ private:
         if (output.rank() == 3 && is_float(output.dtype()) && output.dim(class_axis) != 1) return;
         throw bad_input(
             "tag needs a score for each token and tag, but '{}' is {}; export the model for token "
-            "classification, "
-            "or choose another --target",
+            "classification, or choose another --target",
             head.target, output.type());
     }
 

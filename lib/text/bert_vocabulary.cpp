@@ -22,8 +22,7 @@ void require_bert(const std::string& kind) {
     if (std::ranges::count(berts, name) > 0) return;
     throw unsupported(
         "ortrain reads only BERT's vocab.txt, and this is of '{}'; save the tokenizer with transformers, and "
-        "give "
-        "its tokenizer.json",
+        "give its tokenizer.json",
         kind);
 }
 

@@ -113,8 +113,7 @@ private:
         if (message.calls_tools && !shows(whole_, details_origin(number))) {
             throw bad_input(
                 "message {} calls a tool, which the model's chat template does not write; drop the record, "
-                "or "
-                "use a template for tools",
+                "or use a template for tools",
                 number + 1);
         }
         if (message.role == "system" || (!message.is_reply() && trimmed(message.content).empty()) ||

@@ -31,8 +31,7 @@ std::optional<size_t> find_column(const Records& records, std::string_view flag,
 Error missing_columns(const Records& records) {
     return bad_input(
         "tagging takes a list of words as 'tokens', and their 'ner_tags' or 'tags', but the columns are {}; "
-        "name "
-        "them with --text-column and --label-column, or give a .conll file",
+        "name them with --text-column and --label-column, or give a .conll file",
         listed(records.names()));
 }
 

@@ -111,8 +111,7 @@ void scan_squad(const Records& records, const std::map<size_t, std::string_view>
         !is_there("data")) {
         throw bad_input(
             "qa takes the columns 'question', 'context' and 'answers', or SQuAD's own JSON, but the columns "
-            "are {}; "
-            "name the question and then the context with --text-column",
+            "are {}; name the question and then the context with --text-column",
             listed(records.names()));
     }
     Scanner scanner(visit);
