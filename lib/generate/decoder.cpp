@@ -123,6 +123,9 @@ void Decoder::begin(Tokenizer::Ids source) {
     for (const OnnxValue& input : inputs_) {
         if (!reads_source(input.name)) continue;
         if (const Dim& length = input.type->shape[1]; length.is_constant()) source_width_ = length.constant();
+        if (source_width_ < std::ssize(source_))
+            throw bad_input("the prompt has {} tokens, but the model takes {}; shorten it", source_.size(),
+                            source_width_);
         feeds_[input.name] = tensor_for(input, source_, 0, source_width_, padding_);
     }
 }
