@@ -22,6 +22,12 @@ dependencies:
   - zlib=1
   - libjpeg-turbo=3
   - libpng=1.6
+  - libtiff=4
+  - libwebp-base=1
+  - libsndfile=1.2
+  - soxr=0.1
+  - eigen=5
+  - libparquet=25
   - pcre2=10
   - libutf8proc=2
   - xxhash=0.8
@@ -39,6 +45,8 @@ dependencies:
   - onnx=1.22
   - onnxruntime=1.26.*=*cpu*
   - pytest=9
+  - jinja2
   - pillow
+  - pyarrow-core
   - safetensors
   - tokenizers
