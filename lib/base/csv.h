@@ -7,6 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/page_window.h"
+
 namespace ortrain {
 
 /// Reads CSV a record at a time, with any line ends, and without the spaces around fields. Records of empty
@@ -19,7 +21,7 @@ public:
         bool keeps_spaces = false;  ///< around a field that has no quotes
     };
 
-    CsvReader(std::string_view text, Dialect dialect) : rest_(text), dialect_(dialect) {}
+    CsvReader(std::string_view text, Dialect dialect) : rest_(text), window_(text), dialect_(dialect) {}
 
     /// Moves to the next record, if there is one.
     bool next();
@@ -38,6 +40,7 @@ private:
     bool skip(char letter);
 
     std::string_view rest_;
+    PageWindow window_;
     Dialect dialect_;
     int64_t line_ = 0;
     int64_t next_line_ = 1;

@@ -88,10 +88,8 @@ std::string answers_of(const TaskPtr& task, const PlanOptions& options, const Lo
                         {.max_new_tokens = text.max_length, .temperature = 0}, 0, options.provider);
     std::string table = format_csv_row({"example", "text"});
     for (int64_t row = 0; row < data.examples(); ++row) {
-        const auto ids = sources->ids.begin();
         std::string answer;
-        generator.write({ids + sources->starts[row], ids + sources->starts[row + 1]},
-                        [&](std::string_view piece) { answer += piece; });
+        generator.write(sources->ids(row), [&](std::string_view piece) { answer += piece; });
         table += format_csv_row({data.example_name(row), spreadsheet_text(answer)});
     }
     return table;

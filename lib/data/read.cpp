@@ -7,6 +7,7 @@
 #include "data/read_records.h"
 #include "data/sources/array_files.h"
 #include "data/sources/image_folder.h"
+#include "data/sources/parquet_records.h"
 #include "formats/hash.h"
 
 namespace ortrain {
@@ -17,12 +18,15 @@ namespace fs = std::filesystem;
 using Labels = DataNeeds::Labels;
 
 void read_files(const fs::path& path, Reading& reading) {
+    if (const auto files = parquet_files(path, reading.use); !files.empty())
+        return read_parquet(files, reading);
     if (!is_folder(path)) {
         const MappedFile file(path);
         if (!is_image(file.bytes())) return read_records(path, file, reading);
     } else if (takes_text(reading) || reading.needs.labels == Labels::NextTokens) {
         throw bad_input(
-            "it is a folder, but text is read from one file; name a CSV, JSON Lines or text file");
+            "it is a folder with no .parquet files, and other text is read from one file; name a CSV, JSON "
+            "Lines or text file");
     }
     const ImageFolder folder = open_image_folder(path, reading);
     encode_image_files(folder.path, folder.facts, reading);
@@ -89,8 +93,8 @@ void take_files(const fs::path& path, Reading& reading) {
 }  // namespace
 
 Dataset read_dataset(const fs::path& path, DataUse use, const DataOptions& options, const DataNeeds& needs) {
-    if (has_extension(path, {".xlsx", ".xls", ".ods", ".parquet", ".arrow"}))
-        throw bad_input("{} is in no format that ortrain reads; save the table as CSV or JSON Lines",
+    if (has_extension(path, {".xlsx", ".xls", ".ods", ".arrow"}))
+        throw bad_input("{} is in no format that ortrain reads; save the table as CSV, JSON Lines or Parquet",
                         path.string());
     if (has_extension(path, {".tar", ".tgz", ".7z", ".rar", ".xz", ".bz2", ".zst"}))
         throw bad_input("{} is an archive; unpack it, and name what it holds", path.string());

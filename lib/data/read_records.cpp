@@ -1,5 +1,6 @@
 #include "data/read_records.h"
 
+#include "base/page_window.h"
 #include "data/encoders/conversations.h"
 #include "data/encoders/features.h"
 #include "data/encoders/labelled_texts.h"
@@ -13,6 +14,7 @@
 #include "data/sources/conll_records.h"
 #include "data/sources/csv_records.h"
 #include "data/sources/json_records.h"
+#include "data/sources/parquet_records.h"
 #include "data/sources/text_lines.h"
 #include "formats/text_file.h"
 
@@ -125,7 +127,18 @@ void encode_plain_text(std::string_view text, Reading& reading) {
     reading.needs.encode ? encode_for_task(lines, reading) : TextEncoder(reading).encode(lines, 0);
 }
 
+void check_tokenizer(const Reading& reading) {
+    const bool takes_ids = reading.needs.labels == Labels::NextTokens ||
+                           std::ranges::count(reading.needs.inputs, "input_ids", &FieldSpec::name) > 0;
+    if (takes_ids && !takes_text(reading)) throw missing_tokenizer();
+}
+
 }  // namespace
+
+void read_parquet(std::span<const fs::path> files, Reading& reading) {
+    check_tokenizer(reading);
+    encode_records(*open_parquet(files, reading), reading);
+}
 
 void read_records(const fs::path& path, const MappedFile& file, Reading& reading) {
     const TextFile decoded(file, reading.options.encoding);
@@ -133,14 +146,10 @@ void read_records(const fs::path& path, const MappedFile& file, Reading& reading
     reading.contents.loading_bytes += decoded.peak_bytes();
     const std::string_view text = decoded.text();
     if (trimmed(text).empty()) throw bad_input("it is empty; add the examples");
-    const bool takes_ids = reading.needs.labels == Labels::NextTokens ||
-                           std::ranges::count(reading.needs.inputs, "input_ids", &FieldSpec::name) > 0;
-    if (takes_ids && !takes_text(reading)) throw missing_tokenizer();
+    check_tokenizer(reading);
 
     if (is_json_records(text) || has_extension(path, {".json", ".jsonl", ".ndjson"})) {
-        const std::unique_ptr<Records> records = open_json_records(text, reading);
-        evict_pages(file.bytes());  // the records have their own copy
-        encode_records(*records, reading);
+        encode_records(*open_json_records(text, reading), reading);
     } else if (is_conll(path, text, reading)) {
         encode_records(ConllRecords(text), reading);
     } else if (is_plain_text(path, text, reading)) {
@@ -151,16 +160,18 @@ void read_records(const fs::path& path, const MappedFile& file, Reading& reading
 }
 
 Names peek_columns(const fs::path& path, const DataOptions& options) {
-    if (std::error_code ignored; !is_regular_file(path, ignored)) return {};
     try {
+        Reading reading{DataUse::HeldOut, options};
+        if (const auto files = parquet_files(path, DataUse::Training); !files.empty())
+            return open_parquet(files, reading)->names();
+        if (std::error_code ignored; !is_regular_file(path, ignored)) return {};
         const MappedFile file(path);
         const TextFile decoded(file, options.encoding);
-        Reading reading{DataUse::HeldOut, options};
         const std::string_view text = decoded.text();
         if (has_extension(path, {".csv", ".tsv"}))
             return open_csv(text, expected_columns(reading), reading)->names();
         if (!is_json_records(text)) return {};
-        const std::string_view line = trimmed(text.substr(0, text.find('\n')));
+        const std::string_view line = trimmed(text.substr(0, find_through_window(text, '\n')));
         return open_json_records(line.starts_with('{') && line.ends_with('}') ? line : text, reading)
             ->names();
     } catch (const Error&) {

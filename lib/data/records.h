@@ -29,8 +29,8 @@ struct Cell {
 };
 
 /// Rows under named, typed columns, from any source. A list is one column, and a record within a row is a
-/// column for each of its values, named like user.age. Each pass reads the source anew, so it takes little
-/// more memory than its file.
+/// column for each of its values, named like user.age. Each pass reads the source anew, so the source may
+/// be larger than the memory. No pass may begin within another.
 class Records {
 public:
     using Kind = Cell::Kind;

@@ -8,6 +8,7 @@
 #include <memory>
 
 #include "base/error.h"
+#include "base/page_window.h"
 #include "text/unicode.h"
 
 namespace ortrain {
@@ -50,6 +51,17 @@ std::string to_utf8(std::string_view bytes, const std::string& encoding) {
     return text;
 }
 
+void check_utf8(std::string_view text) {
+    PageWindow window(text);
+    for (size_t start = 0, end = 0; start < text.size(); start = end) {
+        end = std::min<size_t>(start + PageWindow::step_bytes, text.size());
+        while (end < text.size() && !text::starts_character(text[end])) ++end;
+        const size_t at = text::first_invalid_byte(text.substr(start, end - start));
+        if (at != std::string_view::npos) throw not_in("UTF-8", text.substr(0, start + at));
+        window.move_to(text.data() + end);
+    }
+}
+
 }  // namespace
 
 std::string encoding_of(std::string_view bytes, const std::string& given) {
@@ -63,8 +75,7 @@ std::string_view decode_text(std::string_view bytes, const std::string& encoding
     if (const std::string from = encoding_of(bytes, encoding); !from.empty())
         text = buffer = to_utf8(bytes, from);
     while (text.starts_with(utf8_mark)) text.remove_prefix(utf8_mark.size());
-    if (const size_t at = text::first_invalid_byte(text); at != std::string_view::npos)
-        throw not_in("UTF-8", text.substr(0, at));
+    check_utf8(text);
     return text;
 }
 

@@ -7,15 +7,14 @@
 #include <memory>
 
 #include "base/error.h"
-#include "base/machine.h"
-#include "base/sizes.h"
+#include "base/page_window.h"
 #include "formats/encoding.h"
 #include "text/unicode.h"
 
 namespace ortrain {
 namespace {
 
-/// Text packs about 5 to 1. What packs far better is refused early, before it has filled the memory.
+/// Text packs about 5 to 1. What packs far better is refused early, before it has filled the disk.
 void check_ratio(int64_t unpacked, int64_t packed) {
     constexpr int64_t always_taken = 32 << 20;
     constexpr int64_t best_ratio = 250;
@@ -23,13 +22,13 @@ void check_ratio(int64_t unpacked, int64_t packed) {
         throw bad_input("it unpacks to over {} times its size; unpack it with gunzip first", best_ratio);
 }
 
-std::string gunzipped(std::string_view packed) {
-    const int64_t most = memory_limit().value_or(int64_t{16} << 30) / 8;
+SpillBuffer gunzipped(std::string_view packed) {
+    PageWindow window(packed);
     const int64_t packed_bytes = std::ssize(packed);
     z_stream stream{};
     if (inflateInit2(&stream, MAX_WBITS + 16) != Z_OK) throw std::bad_alloc();
     const std::unique_ptr<z_stream, decltype(&inflateEnd)> closer(&stream, inflateEnd);
-    std::string text;
+    SpillBuffer text;
     std::string piece(1 << 16, 0);
     for (int status = Z_OK; status != Z_STREAM_END || !packed.empty();) {
         if (status == Z_STREAM_END) inflateReset(&stream);  // files that were joined with cat
@@ -41,19 +40,15 @@ std::string gunzipped(std::string_view packed) {
         if (status != Z_OK && status != Z_STREAM_END)
             throw bad_input("its gzip data is damaged or cut short; copy it again");
         packed.remove_prefix(reinterpret_cast<const char*>(stream.next_in) - packed.data());
-        text.append(piece, 0, piece.size() - stream.avail_out);
-        check_ratio(std::ssize(text), packed_bytes - std::ssize(packed));
-        if (std::ssize(text) > most) {
-            throw bad_input(
-                "it unpacks to more than {}, an eighth of the memory; unpack it with gunzip first",
-                format_bytes(most));
-        }
+        window.move_to(packed.data());
+        text.append(std::as_bytes(std::span(piece).first(piece.size() - stream.avail_out)));
+        check_ratio(text.size(), packed_bytes - std::ssize(packed));
     }
     return text;
 }
 
 void refuse_zero_bytes(std::string_view text) {
-    const size_t zero = text.find('\0');
+    const size_t zero = find_through_window(text, '\0');
     if (zero == std::string_view::npos) return;
     const std::string_view before = text.substr(0, zero);
     const int64_t line = 1 + std::ranges::count(before, '\n');
@@ -69,12 +64,24 @@ void refuse_zero_bytes(std::string_view text) {
 
 TextFile::TextFile(const MappedFile& file, const std::string& encoding) : file_(file), text_(file.text()) {
     if (const auto cause = failed_download(text_); cause && !text_.empty()) throw bad_input("{}", *cause);
-    if (text_.starts_with("\x1f\x8b")) text_ = unpacked_ = gunzipped(text_);
+    if (text_.starts_with("\x1f\x8b")) {
+        unpacked_ = gunzipped(text_);
+        evict_pages(file.bytes());
+        if (unpacked_.has_spilled()) file_ = unpacked_.map();
+        text_ = unpacked_.has_spilled() ? file_.text() : as_text(unpacked_.resident());
+    }
     // A binary file is no UTF-8 either, but its user has no use for that advice.
     if (encoding_of(text_, encoding).empty()) refuse_zero_bytes(text_);
     text_ = decode_text(text_, encoding, decoded_);
     refuse_zero_bytes(decoded_);
     if (text_.ends_with('\x1A')) text_.remove_suffix(1);  // how DOS ended a file
+}
+
+// What grows is copied as it does.
+int64_t TextFile::peak_bytes() const {
+    const int64_t unpacking = std::min(unpacked_.size(), SpillBuffer::usual_resident);
+    if (!decoded_.empty()) return std::ssize(file_.text()) + 2 * (unpacking + std::ssize(decoded_));
+    return std::min(std::ssize(file_.text()), PageWindow::most_bytes) + 2 * unpacking;
 }
 
 }  // namespace ortrain

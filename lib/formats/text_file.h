@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-#include "base/files.h"
+#include "formats/spill_buffer.h"
 
 namespace ortrain {
 
@@ -18,12 +18,12 @@ public:
 
     std::string_view text() const { return text_; }
 
-    /// The most memory that it has taken. A string is copied as it grows.
-    int64_t peak_bytes() const { return file_.text().size() + 2 * (unpacked_.size() + decoded_.size()); }
+    /// The most memory that it takes, if each pass goes through a PageWindow.
+    int64_t peak_bytes() const;
 
 private:
-    MappedFile file_;
-    std::string unpacked_;  ///< empty without gzip
+    MappedFile file_;       ///< or what it unpacked to, if that is long
+    SpillBuffer unpacked_;  ///< empty without gzip
     std::string decoded_;   ///< empty for UTF-8
     std::string_view text_;
 };

@@ -5,16 +5,21 @@
 #include "formats/safetensors.h"
 #include "model/edits.h"
 #include "onnx/weights/values.h"
+#include "ort/adapter.h"
 
 namespace ortrain {
 namespace {
+
+namespace fs = std::filesystem;
 
 /// PEFT's key for a tensor of the model that it wraps.
 std::string key(const std::string& module, std::string_view member) {
     return fmt::format("base_model.model.{}.{}", module, member);
 }
 
-constexpr std::string_view remedy = "narrow --lora, or leave out --save-adapter and use the trained model";
+constexpr std::string_view remedy =
+    "narrow --lora, or name an .onnx_adapter file for ONNX Runtime alone, or leave out --save-adapter and "
+    "use the trained model";
 
 Error nameless(const std::string& weight) {
     return bad_input("--save-adapter needs the one PyTorch module of '{}', which the model does not name; {}",
@@ -103,11 +108,7 @@ Arrays tensors(const ModelSetup& setup, const std::map<std::string, Tensor>& tra
     return arrays;
 }
 
-}  // namespace
-
-void check_adapter(const ModelSetup& setup) {
-    if (setup.model.adapters().empty())
-        throw bad_input("--save-adapter writes what --lora trains; add --lora, or leave it out");
+void check_for_peft(const ModelSetup& setup) {
     std::set<std::string> others = setup.trained;
     std::set<std::string> modules;
     for (const Adapter& adapter : setup.model.adapters()) {
@@ -132,19 +133,48 @@ void check_adapter(const ModelSetup& setup) {
         quoted_list({others.begin(), others.end()}));
 }
 
-void save_adapter(const ModelSetup& setup, const std::map<std::string, Tensor>& trained,
-                  const std::filesystem::path& folder) {
-    check_adapter(setup);
-    std::error_code failure;
-    std::filesystem::create_directories(folder, failure);
-    if (failure) {
-        throw bad_input("cannot make the folder {}: {}; choose another for --save-adapter", folder.string(),
-                        failure.message());
-    }
+void save_for_peft(const ModelSetup& setup, const std::map<std::string, Tensor>& trained,
+                   const fs::path& folder) {
     AtomicFile config(folder / "adapter_config.json");
     config.write(configuration(setup));
     write_safetensors(folder / "adapter_model.safetensors", tensors(setup, trained), {{"format", "pt"}});
     config.commit();
+}
+
+bool is_for_ort_alone(const fs::path& path) { return path.extension() == ".onnx_adapter"; }
+
+fs::path ort_adapter_in(const fs::path& path) {
+    return is_for_ort_alone(path) ? path : path / "adapter.onnx_adapter";
+}
+
+fs::path base_model_of(const fs::path& path) { return ort_adapter_in(path).replace_extension(".base.onnx"); }
+
+}  // namespace
+
+void prepare_adapter(const ModelSetup& setup, const fs::path& path) {
+    if (setup.model.adapters().empty())
+        throw bad_input("--save-adapter writes what --lora trains; add --lora, or leave it out");
+    if (std::error_code absent; fs::equivalent(base_model_of(path), setup.path, absent))
+        throw bad_input("--save-adapter would replace {}; give it another name", setup.path.string());
+    if (!is_for_ort_alone(path)) {
+        check_for_peft(setup);
+        std::error_code failure;
+        fs::create_directories(path, failure);
+        if (failure) {
+            throw bad_input("cannot make the folder {}: {}; choose another for --save-adapter", path.string(),
+                            failure.message());
+        }
+    }
+    const AtomicFile trial(ort_adapter_in(path));
+}
+
+bool save_adapter(const ModelSetup& setup, const std::map<std::string, Tensor>& trained,
+                  const Metadata& metadata, const fs::path& path) {
+    if (!is_for_ort_alone(path)) save_for_peft(setup, trained, path);
+    const std::map<std::string, Tensor> inputs =
+        setup.model.save_adaptable(base_model_of(path), trained, metadata);
+    if (!inputs.empty()) write_ort_adapter(ort_adapter_in(path), inputs);
+    return !inputs.empty();
 }
 
 }  // namespace ortrain

@@ -38,6 +38,8 @@ struct Model::Contents {
     /// Only `decoded` has their branches and factors.
     std::vector<Adapter> adapters;
     Patch unmerged_adapters;
+    std::shared_ptr<const Contents> unadapted;
+    LoraOptions lora;
 
     static std::shared_ptr<Contents> of(StoredModel model);
 
@@ -67,6 +69,12 @@ void remove_definitions(OnnxGraph& graph, const std::set<std::string>& names) {
             *subgraph = std::move(edited);
         }
     }
+}
+
+Tensor scaled(const Tensor& values, double factor) {
+    Tensor result(values.dtype(), values.shape());
+    for (int64_t at = 0; at < values.size(); ++at) result.set_number(at, values.number(at) * factor);
+    return result;
 }
 
 /// "a", "a and 2 more"
@@ -331,6 +339,8 @@ Model Model::with_adapters(const LoraOptions& options) const {
     }
     edited->adapters = std::move(edit.adapters);
     edited->unmerged_adapters = std::move(edit.kept);
+    edited->unadapted = contents_;
+    edited->lora = options;
     edited->notes.insert(edited->notes.end(), edit.notes.begin(), edit.notes.end());
     return Model(edited);
 }
@@ -356,6 +366,36 @@ void Model::save_trained(const std::filesystem::path& path, const std::map<std::
     auto [encoder, decoder] = contents_->halves->parted(trained);
     write_model(std::move(decoder), decoder_path);
     write_model(std::move(encoder), path);
+}
+
+std::map<std::string, Tensor> Model::save_adaptable(const std::filesystem::path& path,
+                                                    const std::map<std::string, Tensor>& changed,
+                                                    const Metadata& metadata) const {
+    // The scale goes into a factor, so that the file serves adapters of any alpha.
+    LoraOptions unscaled = contents_->lora;
+    unscaled.alpha = static_cast<double>(unscaled.rank);
+    const Contents& before = *contents_->unadapted;
+    LoraEdit edit = design_adapters(before.decoded, before.weights, new_head(), unscaled);
+    Patch& branches = edit.kept;
+    branches.replacements.merge(edit.merged.replacements);
+    branches.initializers.merge(edit.merged.initializers);
+    StoredModel base = *contents_->stored;
+    if (out_of_reach(base, branches)) return {};
+    apply_patch(base, branches);
+
+    std::map<std::string, Tensor> inputs;
+    for (const Weight& weight : weights()) {
+        if (changed.contains(weight.name))
+            inputs[weight.name] = changed.at(weight.name).cast(weight.value.dtype());
+    }
+    for (const Adapter& adapter : adapters()) {
+        if (inputs.contains(adapter.b)) inputs[adapter.b] = scaled(inputs[adapter.b], adapter.scale);
+    }
+    if (!make_overridable(base, inputs)) return {};
+    set_inference_mode(base);
+    set_metadata(base, metadata);
+    write_model(std::move(base), path);
+    return inputs;
 }
 
 void Model::save_training_graph(const std::filesystem::path& path, const OnnxGraph& exported,

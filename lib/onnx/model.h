@@ -90,6 +90,13 @@ public:
     void save_trained(const std::filesystem::path& path, const std::map<std::string, Tensor>& changed,
                       const Metadata& metadata = {}, const std::filesystem::path& decoder_path = {}) const;
 
+    /// Atomically writes the model as it was before training, with its adapters' branches and an input for
+    /// each changed weight. Without them it answers as it did. Returns the inputs that give the trained
+    /// model; or none, having written nothing, where a function or a subgraph holds an adapted layer.
+    std::map<std::string, Tensor> save_adaptable(const std::filesystem::path& path,
+                                                 const std::map<std::string, Tensor>& changed,
+                                                 const Metadata& metadata) const;
+
     /// Atomically writes an exported training graph, with its recipe: this model without the weights that the
     /// graph holds anyway, and the caller's settings. Its initializers named in `overridable` are inputs too.
     void save_training_graph(const std::filesystem::path& path, const OnnxGraph& exported,

@@ -1,4 +1,5 @@
 #include <random>
+#include <utility>
 
 #include "base/csv.h"
 #include "data/encoders/text_columns.h"
@@ -53,11 +54,11 @@ struct Masking {
 
     /// Calls `visit(place, original, replacement)`. Evaluation always draws the same ones.
     void draw(int64_t row, const Selection& selection, const auto& visit) const {
-        const Tokens& tokens = padded->tokens;
+        const Tokens::Ids ids = padded->tokens.ids(row);
         std::mt19937_64 random(hash_of(std::array{row}, selection.augmentation.value_or(0)));
-        for (int64_t at = opening; at < tokens.length(row) - closing; ++at) {
+        for (int64_t at = opening; at < std::ssize(ids) - closing; ++at) {
             const double fate = static_cast<double>(random() >> 11) * 0x1p-53 / share;
-            const int32_t id = tokens.ids[tokens.starts[row] + at];
+            const int32_t id = ids[at];
             if (fate < 1)
                 visit(at, id,
                       fate < 0.8   ? mask
@@ -67,7 +68,7 @@ struct Masking {
     }
 
     void hide(int64_t row, const Selection& selection, std::span<int32_t> ids) const {
-        std::copy_n(padded->tokens.ids.begin() + padded->tokens.starts[row], ids.size(), ids.begin());
+        std::ranges::copy(padded->tokens.ids(row), ids.begin());
         draw(row, selection,
              [&](int64_t at, int32_t /*original*/, int32_t replacement) { ids[at] = replacement; });
     }
@@ -87,18 +88,40 @@ Tokenizer::Ids ids_of(std::string_view text, const Tokenizer& tokenizer, bool is
     return ids;
 }
 
-std::shared_ptr<const PaddedTokens> encode_texts(const Records& records, Windows& windows, Reading& reading) {
+struct Text {
+    int64_t line;
+    std::string text;
+    Tokenizer::Ids ids;
+};
+
+void add_windows(std::vector<Text> texts, Windows& windows, const Reading& reading) {
     const Tokenizer& tokenizer = windows.tokenizer();
-    const size_t column = choose_text_columns(records, {}, reading).front();
+    in_parallel(std::ssize(texts), reading.options.threads, [&](int64_t at) {
+        texts[at].ids = ids_of(texts[at].text, tokenizer, reading.wants_labels());
+    });
     const size_t room = windows.room(false);
-    records.scan([&](const Records::Row& row) {
-        const Tokenizer::Ids ids = ids_of(row.text(column), tokenizer, reading.wants_labels());
-        if (!ids.empty()) windows.begin_record(row.line);
+    for (const auto& [line, text, ids] : texts) {
+        if (!ids.empty()) windows.begin_record(line);
         for (size_t first = 0; first < ids.size(); first += room) {
             const Tokenizer::Ids part(ids.begin() + first, ids.begin() + std::min(first + room, ids.size()));
             windows.add(tokenizer.frame(part, std::nullopt, windows.max_length()), {});
         }
+    }
+}
+
+std::shared_ptr<const PaddedTokens> encode_texts(const Records& records, Windows& windows, Reading& reading) {
+    constexpr size_t batch_bytes = 1 << 18;
+    const size_t column = choose_text_columns(records, {}, reading).front();
+    std::vector<Text> waiting;
+    size_t bytes = 0;
+    records.scan([&](const Records::Row& row) {
+        waiting.push_back({row.line, std::string(row.text(column))});
+        bytes += sizeof(Text) + waiting.back().text.size();
+        if (bytes < batch_bytes) return;
+        add_windows(std::exchange(waiting, {}), windows, reading);
+        bytes = 0;
     });
+    add_windows(std::move(waiting), windows, reading);
     reading.settled.text->columns = {records.names()[column]};
     return windows.finish("text", "", 0);
 }
@@ -108,8 +131,9 @@ Tensor blanks_in(const Tokens& tokens, int32_t mask) {
     std::vector<Extents> places(tokens.examples());
     int64_t most = 0;
     for (int64_t row = 0; row < tokens.examples(); ++row) {
-        for (int64_t at = 0; at < tokens.length(row); ++at) {
-            if (tokens.ids[tokens.starts[row] + at] == mask) places[row].push_back(at);
+        const Tokens::Ids ids = tokens.ids(row);
+        for (int64_t at = 0; at < std::ssize(ids); ++at) {
+            if (ids[at] == mask) places[row].push_back(at);
         }
         most = std::max(most, std::ssize(places[row]));
     }

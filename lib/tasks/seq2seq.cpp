@@ -6,7 +6,6 @@
 #include "data/encoders/text_encoder.h"
 #include "data/flat_records.h"
 #include "data/words.h"
-#include "formats/hash.h"
 #include "tasks/next_tokens.h"
 #include "tasks/registry.h"
 
@@ -71,22 +70,24 @@ Tokens tokens_of(const Records& records, size_t column, const TextEncoder& text,
 /// The decoder reads each target from its start token on, and so one place later than it is scored.
 void encode_targets(const std::shared_ptr<const Tokens>& targets, int32_t start, TextEncoder& text,
                     Reading& reading) {
-    Tokens shifted = *targets;
-    std::ranges::fill(shifted.tags, 0);
-    std::shift_right(shifted.ids.begin(), shifted.ids.end(), 1);
-    for (int64_t row = 0; row < shifted.examples(); ++row) shifted.ids[shifted.starts[row]] = start;
+    Tokens shifted;
+    for (int64_t row = 0; row < targets->examples(); ++row) {
+        Tokens::Ids ids = targets->ids(row);
+        std::shift_right(ids.begin(), ids.end(), 1);
+        ids.front() = start;
+        shifted.add_example(ids, Tokens::Ids(ids.size()));
+    }
     const auto padded =
         text.add_fields(std::move(shifted), Collector::Form::Joined, std::string(decoder_prefix));
 
     const auto labels = [targets](int64_t row, const Selection& /*selection*/, std::span<int32_t> values) {
-        std::copy_n(targets->ids.begin() + targets->starts[row], values.size(), values.begin());
+        std::ranges::copy(targets->ids(row), values.begin());
     };
     Contents& contents = reading.contents;
     contents.lazy.erase(fmt::format("{}{}", decoder_prefix, labels_name));
     contents.lazy[std::string(labels_name)] =
-        array_beside(padded, {labels, ignored_label, std::ranges::max(targets->ids)});
-    contents.lazy_hash = hash_of(targets->ids, contents.lazy_hash);
-    contents.lazy_bytes += std::ssize(targets->ids) * (sizeof(int32_t) + 1);
+        array_beside(padded, {labels, ignored_label, targets->largest_id()});
+    targets->account_in(contents);
 }
 
 void encode(const Records& records, int32_t start, Reading& reading) {

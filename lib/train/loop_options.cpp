@@ -66,7 +66,7 @@ void declare_loop(OptionSet& options, PlanOptions& plan, LoopOptions& loop) {
         single("--save-every", "STEPS", "Or this often", loop.save_every, positive_integer, Match::Ranks),
         toggle("--resume", "Go on from --checkpoint, if there is one yet", loop.resume),
         single("--init-from", "PATH", "Start with the weights and moments of any checkpoint", loop.init_from, any_text),
-        single("--save-adapter", "DIR", "Also write what --lora trained, for PEFT", loop.adapter, any_text),
+        single("--save-adapter", "DIR", "Also write what --lora trained, for PEFT and ONNX Runtime", loop.adapter, any_text),
     });
 }
 // clang-format on

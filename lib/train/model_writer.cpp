@@ -46,10 +46,7 @@ ModelWriter::ModelWriter(const TrainingPlan& plan, const LoopOptions& options, c
         output_.prepare();
         claim_output();
     }
-    if (options.adapter.empty()) return;
-    check_adapter(plan.task());
-    std::filesystem::create_directories(options.adapter);
-    const AtomicFile trial(options.adapter / "adapter_config.json");
+    if (!options.adapter.empty()) prepare_adapter(plan.task(), options.adapter);
 }
 
 /// A launcher that leaves no trace in the environment shows only in its copies of the command.
@@ -92,7 +89,13 @@ void ModelWriter::write(const std::map<std::string, Tensor>& weights) {
         tell(output_.model_file(), default_output_.write(write_model));
         is_own_ = true;
     }
-    if (!options_.adapter.empty()) save_adapter(plan_.task(), weights, options_.adapter);
+    if (options_.adapter.empty()) return;
+    const Task& task = plan_.task();
+    const Metadata record = provenance_of(task, task.record(), plan_.options().format.preprocessing);
+    if (!save_adapter(task, weights, record, options_.adapter))
+        log_.warn(
+            "no .onnx_adapter is written, since a function or a subgraph holds a trained layer; export the "
+            "model without those");
 }
 
 }  // namespace ortrain

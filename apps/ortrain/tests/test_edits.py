@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 import safetensors.numpy
 from onnx import helper, numpy_helper
@@ -410,6 +411,35 @@ def test_a_peft_adapter_holds_what_was_merged(ortrain, tmp_path):
     assert np.array_equal(saved.pop("base_model.model.score.weight"), after["w"])
     assert np.array_equal(saved.pop("base_model.model.score.bias"), after["b"])
     assert not saved
+    assert {path.name for path in (tmp_path / "adapter").glob("*onnx*")} == {
+        "adapter.onnx_adapter",
+        "adapter.base.onnx",
+    }
+
+
+@pytest.mark.parametrize("more", ["", "--new-head 3", "--train *v_proj*"])
+def test_onnxruntime_loads_an_adapter_at_run_time(ortrain, tmp_path, more):
+    save_named_layers(tmp_path)
+    flags = [*SGD, "--lora", "*q_proj*", "--lora-rank", 2, *more.split(), "--steps", 3]
+    ortrain(
+        "run", "model.onnx", *flags, "--lora-alpha", 6, "--save-adapter", "a.onnx_adapter", "-o", "a.onnx"
+    )
+    ortrain(
+        "run", "model.onnx", *flags, "--lora-alpha", 1, "--save-adapter", "b.onnx_adapter", "-o", "b.onnx"
+    )
+
+    def answer(model, options=None):
+        session = onnxruntime.InferenceSession(tmp_path / model)
+        return session.run(None, {"x": np.linspace(-1, 1, 8, dtype=np.float32).reshape(2, 4)}, options)[0]
+
+    for name in "ab":
+        adapter, options = onnxruntime.LoraAdapter(), onnxruntime.RunOptions()
+        adapter.Load(str(tmp_path / f"{name}.onnx_adapter"))
+        options.add_active_adapter(adapter)
+        assert_close(answer("a.base.onnx", options), answer(f"{name}.onnx"))
+    assert not np.allclose(answer("a.onnx"), answer("a.base.onnx"))
+    if "--new-head" not in more:
+        assert_close(answer("a.base.onnx"), answer("model.onnx"))
 
 
 def save_modules(folder, first, second, head):

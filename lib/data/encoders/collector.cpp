@@ -66,9 +66,6 @@ Tokens Collector::finish(std::string_view what) {
     }
     reading_.contents.loading_bytes += 16 * largest_wait_;
     reading_.contents.lines = std::move(lines_);
-    tokens_.ids.shrink_to_fit();
-    tokens_.tags.shrink_to_fit();
-    tokens_.starts.shrink_to_fit();
     return std::move(tokens_);
 }
 
@@ -158,8 +155,7 @@ void Collector::cut_to_length(Record& record) const {
 
 void Collector::keep(const Record& record) {
     const auto& [ids, tags] = record.encoding;
-    tokens_.ids.insert(tokens_.ids.end(), ids.begin(), ids.end());
-    tokens_.tags.insert(tokens_.tags.end(), tags.begin(), tags.end());
+    tokens_.append(ids, tags);
     if (form_ == Form::Packed) return;
     if (ids.empty()) {
         if (unscored_++ == 0) first_unscored_ = record.line;
@@ -167,15 +163,13 @@ void Collector::keep(const Record& record) {
         return;
     }
     cut_ += record.cut ? 1 : 0;
-    tokens_.starts.push_back(std::ssize(tokens_.ids));
+    tokens_.end_example();
     lines_.push_back(record.line);
 }
 
 void Collector::cut_stream() {
-    const int64_t count = std::ssize(tokens_.ids);
-    while (count - tokens_.starts.back() >= 2)
-        tokens_.starts.push_back(std::min(tokens_.starts.back() + most_, count));
-    reading_.note("{} tokens are packed into {} examples of up to {}; --max-length sets that", count,
+    while (tokens_.open() >= 2) tokens_.end_example(most_);
+    reading_.note("{} tokens are packed into {} examples of up to {}; --max-length sets that", tokens_.size(),
                   tokens_.examples(), most_);
 }
 

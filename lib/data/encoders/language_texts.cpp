@@ -1,5 +1,6 @@
 #include "data/encoders/language_texts.h"
 
+#include "base/page_window.h"
 #include "data/encoders/approval.h"
 #include "data/encoders/conversations.h"
 #include "data/encoders/text_columns.h"
@@ -90,7 +91,9 @@ void encode_language_texts(const Records& records, Reading& reading) {
 void encode_document(std::string_view text, Reading& reading) {
     const char line_end = line_end_of(text);
     TextEncoder(reading).encode(Form::Packed, [&](Collector& collector) {
+        PageWindow window(text);
         for (Records::Row piece{0, 1}; !text.empty(); ++piece.number) {
+            window.move_to(text.data());
             const std::string_view stored = text.substr(0, piece_size(text));
             text.remove_prefix(stored.size());
             collector.add(piece, {{with_line_feeds(stored, line_end), true, text.empty()}}, piece.number > 0);

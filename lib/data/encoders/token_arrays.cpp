@@ -63,11 +63,7 @@ public:
           role_(role) {}
 
     void check_range(int64_t count, std::string_view what) const override {
-        int64_t largest = role_ == Role::Positions ? padded->longest - 1
-                          : role_ == Role::Ids     ? padded->padding
-                                                   : 0;
-        for (int64_t at = 0; at < std::ssize(padded->tokens.ids); ++at)
-            largest = std::max<int64_t>(largest, value(at));
+        const int64_t largest = largest_value();
         if (largest < count) return;
         if (role_ == Role::Positions)
             throw bad_input("the model has {} positions; add --max-length {}", count, count);
@@ -79,17 +75,25 @@ public:
 private:
     void fill(int64_t row, const Selection& /*selection*/, std::span<int32_t> values) const override {
         const Tokens& tokens = padded->tokens;
-        for (int64_t at = 0; at < tokens.length(row); ++at) values[at] = value(tokens.starts[row] + at);
-        if (role_ == Role::Positions) std::iota(values.begin(), values.end(), 0);
+        switch (role_) {
+            case Role::Ids: std::ranges::copy(tokens.ids(row), values.begin()); break;
+            case Role::Mask: std::fill_n(values.begin(), tokens.length(row), 1); break;
+            case Role::Types: std::ranges::copy(tokens.tags(row), values.begin()); break;
+            case Role::Positions: std::iota(values.begin(), values.end(), 0); break;
+            case Role::Zeros: break;
+            case Role::Labels:
+                std::ranges::transform(tokens.ids(row), tokens.tags(row), values.begin(),
+                                       [](int32_t id, uint8_t tag) { return tag != 0 ? id : ignored_label; });
+        }
     }
 
-    int32_t value(int64_t at) const {
-        const Tokens& tokens = padded->tokens;
+    int64_t largest_value() const {
         switch (role_) {
-            case Role::Ids: return tokens.ids[at];
+            case Role::Ids: return std::max(padded->tokens.largest_id(), padded->padding);
             case Role::Mask: return 1;
-            case Role::Types: return tokens.tags[at];
-            case Role::Labels: return tokens.tags[at] != 0 ? tokens.ids[at] : ignored_label;
+            case Role::Types: return padded->tokens.largest_tag();
+            case Role::Positions: return padded->longest - 1;
+            case Role::Labels: return padded->tokens.largest_tagged_id();
             default: return 0;
         }
     }
@@ -117,6 +121,25 @@ private:
 };
 
 }  // namespace
+
+void Tokens::append(std::span<const int32_t> ids, std::span<const int32_t> tags) {
+    ensure(ids.size() == tags.size(), "each token has a tag");
+    for (size_t at = 0; at < ids.size(); ++at) {
+        largest_id_ = std::max(largest_id_, ids[at]);
+        largest_tag_ = std::max(largest_tag_, tags[at]);
+        if (tags[at] != 0) largest_tagged_id_ = std::max(largest_tagged_id_, ids[at]);
+    }
+    ids_.append(ids);
+    tags_.append(std::vector<uint8_t>(tags.begin(), tags.end()));
+}
+
+void Tokens::account_in(Contents& contents) const {
+    contents.lazy_hash = ids_.bytes().hash(tags_.bytes().hash(hash_of(starts_, contents.lazy_hash)));
+    const int64_t bytes = ids_.bytes().resident_bytes() + tags_.bytes().resident_bytes() +
+                          std::ssize(starts_) * sizeof(int64_t);
+    contents.lazy_bytes += bytes;
+    contents.loading_bytes += bytes;  // a vector is copied as it grows
+}
 
 std::vector<int32_t> Tokens::lengths() const {
     std::vector<int32_t> lengths(examples());
@@ -167,14 +190,7 @@ bool takes_mask(const Reading& reading) {
 void add_token_arrays(const std::shared_ptr<const PaddedTokens>& padded, const std::string& prefix,
                       Reading& reading) {
     Contents& contents = reading.contents;
-    const Tokens& tokens = padded->tokens;
-    contents.lazy_hash =
-        hash_of(tokens.ids, hash_of(tokens.tags, hash_of(tokens.starts, contents.lazy_hash)));
-    const int64_t bytes =
-        std::ssize(tokens.ids) * (sizeof(int32_t) + 1) + std::ssize(tokens.starts) * sizeof(int64_t);
-    contents.lazy_bytes += bytes;
-    contents.loading_bytes += bytes;  // a vector is copied as it grows
-
+    padded->tokens.account_in(contents);
     for (const FieldSpec& input : reading.inputs()) {
         const Role role = role_of(input);
         contents.lazy[prefix + input.name] = std::make_shared<TokenArray>(

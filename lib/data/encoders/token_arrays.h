@@ -1,18 +1,50 @@
 #pragma once
 
 #include "data/reading.h"
+#include "formats/spill_buffer.h"
 
 namespace ortrain {
 
 /// Tokenised examples, end to end.
-struct Tokens {
-    std::vector<int32_t> ids;
-    std::vector<uint8_t> tags;  ///< for each id: its token type, or for a language model whether it is scored
-    std::vector<int64_t> starts{0};
+class Tokens {
+public:
+    using Ids = std::vector<int32_t>;
 
-    int64_t examples() const { return std::ssize(starts) - 1; }
-    int64_t length(int64_t row) const { return starts[row + 1] - starts[row]; }
+    /// Each id has a tag: its token type, or for a language model whether it is scored.
+    void append(std::span<const int32_t> ids, std::span<const int32_t> tags);
+
+    /// Makes an example of the tokens that are in none yet, or of the first so many.
+    void end_example(int64_t most = INT64_MAX) { starts_.push_back(starts_.back() + std::min(most, open())); }
+    int64_t open() const { return size() - starts_.back(); }
+
+    void add_example(std::span<const int32_t> ids, std::span<const int32_t> tags) {
+        append(ids, tags);
+        end_example();
+    }
+
+    int64_t size() const { return ids_.size(); }
+    int64_t examples() const { return std::ssize(starts_) - 1; }
+    int64_t start(int64_t row) const { return starts_[row]; }
+    int64_t length(int64_t row) const { return starts_[row + 1] - starts_[row]; }
     std::vector<int32_t> lengths() const;
+
+    Ids ids(int64_t row) const { return ids_.slice(starts_[row], starts_[row + 1]); }
+    std::vector<uint8_t> tags(int64_t row) const { return tags_.slice(starts_[row], starts_[row + 1]); }
+
+    int32_t largest_id() const { return largest_id_; }
+    int32_t largest_tagged_id() const { return largest_tagged_id_; }
+    int32_t largest_tag() const { return largest_tag_; }
+
+    /// Adds them to the data's hash and memory.
+    void account_in(Contents& contents) const;
+
+private:
+    SpillVector<int32_t> ids_;
+    SpillVector<uint8_t> tags_;
+    std::vector<int64_t> starts_{0};
+    int32_t largest_id_ = 0;
+    int32_t largest_tagged_id_ = 0;
+    int32_t largest_tag_ = 0;
 };
 
 /// Tokens with how they are padded, which is on the right.

@@ -1,7 +1,5 @@
 #include "data/encoders/windows.h"
 
-#include "formats/hash.h"
-
 namespace ortrain {
 
 size_t Windows::room(bool for_a_pair) const {
@@ -19,10 +17,8 @@ void Windows::begin_record(int64_t line) {
 
 void Windows::add(const Tokenizer::Encoding& window, std::span<const int32_t> marks) {
     if (window.ids.empty()) throw bad_input("the text has no tokens; fill it in, or drop the record");
-    tokens_.ids.insert(tokens_.ids.end(), window.ids.begin(), window.ids.end());
-    tokens_.tags.insert(tokens_.tags.end(), window.type_ids.begin(), window.type_ids.end());
-    tokens_.starts.push_back(std::ssize(tokens_.ids));
-    marks_.insert(marks_.end(), marks.begin(), marks.end());
+    tokens_.add_example(window.ids, window.type_ids);
+    marks_.append(marks);
     reading_.contents.lines.push_back(line_);
     reading_.contents.records.push_back(records_ - 1);
 }
@@ -38,11 +34,12 @@ std::shared_ptr<const PaddedTokens> Windows::finish(std::string_view what, const
         text_.add_fields(std::move(tokens_), Collector::Form::Framed);
     if (field.empty()) return padded;
     Contents& contents = reading_.contents;
-    contents.lazy_hash = hash_of(marks_, contents.lazy_hash);
-    contents.lazy_bytes += marks_.capacity() * sizeof(int32_t);
+    contents.lazy_hash = marks_.bytes().hash(contents.lazy_hash);
+    contents.lazy_bytes += marks_.bytes().resident_bytes();
     auto fill = [padded, marks = std::move(marks_)](int64_t row, const Selection& /*selection*/,
                                                     std::span<int32_t> values) {
-        std::copy_n(marks.begin() + padded->tokens.starts[row], values.size(), values.begin());
+        std::ranges::copy(marks.slice(padded->tokens.start(row), padded->tokens.start(row + 1)),
+                          values.begin());
     };
     contents.lazy[field] = array_beside(padded, {std::move(fill), filler});
     return padded;

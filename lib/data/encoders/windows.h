@@ -29,7 +29,7 @@ private:
     Reading& reading_;
     TextEncoder text_;
     Tokens tokens_;
-    std::vector<int32_t> marks_;
+    SpillVector<int32_t> marks_;
     int64_t records_ = 0;
     int64_t line_ = 0;
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/page_window.h"
 #include "base/wording.h"
 #include "data/sources/text_lines.h"
 #include "data/words.h"
@@ -13,10 +14,11 @@ namespace {
 /// A text's lines, without the spaces and tabs round them.
 class Lines {
 public:
-    explicit Lines(std::string_view text) : rest_(text), end_(line_end_of(text)) {}
+    explicit Lines(std::string_view text) : rest_(text), window_(text), end_(line_end_of(text)) {}
 
     bool next() {
         if (rest_.empty()) return false;
+        window_.move_to(rest_.data());
         line = rest_.substr(0, rest_.find(end_));
         rest_.remove_prefix(std::min(line.size() + 1, rest_.size()));
         line = line.substr(0, line.find_last_not_of(" \t\r") + 1);
@@ -32,6 +34,7 @@ public:
 
 private:
     std::string_view rest_;
+    PageWindow window_;
     char end_;
 };
 

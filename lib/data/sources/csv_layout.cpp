@@ -180,7 +180,7 @@ bool has_even_lines(std::string_view text, char separator) {
 // Many programs write TSV with no quoting at all, and then a quote that starts a text is just a quote. Two
 // such may pair up by chance, round whole rows.
 bool quotes_are_sound(std::string_view text, char separator) {
-    if (text.find('"') == std::string_view::npos) return true;
+    if (find_through_window(text, '"') == std::string_view::npos) return true;
     const auto holds_rows = [&](std::string_view field) {
         return field.find('\n') != std::string_view::npos && field.find(separator) != std::string_view::npos;
     };

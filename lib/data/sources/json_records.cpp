@@ -51,21 +51,42 @@ private:
     Cell* free_ = nullptr;  ///< within items_
 };
 
+/// Most files fit one tape, and are parsed once. Others are parsed again in each pass.
 class JsonRecords : public Records {
 public:
-    explicit JsonRecords(JsonTape tape)
-        : Records({.has_lists = !tape.list_columns.empty()}), tape_(std::move(tape)) {
+    /// The tape has all the names, and the last records.
+    JsonRecords(JsonTape tape, std::string_view unless_whole)
+        : Records({.has_lists = !tape.list_columns.empty()}), tape_(std::move(tape)), json_(unless_whole) {
         for (const std::string& name : tape_.columns.words()) add_column(name);
     }
 
 private:
     void read_rows(const Sink& sink) const override {
+        if (json_.empty()) return read_tape(sink);
+        for (JsonParser parser(json_); !parser.is_done();) {
+            parser.parse_more(tape_);
+            if (tape_.columns.size() != std::ssize(names()))
+                throw bad_input("it was rewritten while ortrain was reading it; run the command again");
+            read_tape(sink);
+        }
+    }
+
+    void read_tape(const Sink& sink) const {
         TapeReader reader(tape_);
         for (const JsonTape::Record& record : tape_.records) sink(record.line, reader.read(record));
     }
 
-    JsonTape tape_;
+    mutable JsonTape tape_;
+    std::string_view json_;
 };
+
+/// With the cells that a reader makes of it, and the text of a record that is longer than a window.
+int64_t peak_bytes(const JsonTape& tape) {
+    int64_t most_items = 0;
+    for (const JsonTape::Record& record : tape.records)
+        most_items = std::max<int64_t>(most_items, record.items);
+    return tape.bytes() * (tape.records.size() == 1 ? 3 : 1) + most_items * sizeof(Cell);
+}
 
 /// As pandas saves a table by default: one object, with a list or an object for each column.
 bool is_by_columns(const JsonTape& tape) {
@@ -91,20 +112,22 @@ bool is_json_records(std::string_view text) {
 }
 
 std::unique_ptr<Records> open_json_records(std::string_view text, Reading& reading) {
-    JsonTape tape = JsonTape::parse(text);
+    JsonTape tape;
+    int64_t stretches = 0;
+    int64_t peak = 0;
+    for (JsonParser parser(text); !parser.is_done(); ++stretches) {
+        parser.parse_more(tape);
+        peak = std::max(peak, peak_bytes(tape));
+    }
     // One tagged sentence is all lists too, and so is SQuAD's own file.
     const bool takes_lists =
         reading.needs.takes_words || (reading.needs.encode && tape.keys.find("question"));
-    if (is_by_columns(tape) && !takes_lists && reading.use == DataUse::Training &&
+    if (stretches == 1 && is_by_columns(tape) && !takes_lists && reading.use == DataUse::Training &&
         reading.needs.labels != DataNeeds::Labels::NextTokens)
         throw bad_input(
             "it is all one record; save a record for each example, as pandas' orient='records' does");
-    int64_t most_items = 0;
-    for (const JsonTape::Record& record : tape.records)
-        most_items = std::max<int64_t>(most_items, record.items);
-    reading.contents.loading_bytes +=
-        tape.text.size() + (tape.values.size() + 2 * tape.records.size()) * 9 + most_items * sizeof(Cell);
-    return std::make_unique<JsonRecords>(std::move(tape));
+    reading.contents.loading_bytes += peak;
+    return std::make_unique<JsonRecords>(std::move(tape), stretches > 1 ? text : std::string_view());
 }
 
 }  // namespace ortrain

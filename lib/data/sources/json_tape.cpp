@@ -125,34 +125,47 @@ private:
 
 }  // namespace
 
-JsonTape JsonTape::parse(std::string_view json) {
-    const bool in_array = trimmed(json).starts_with('[');
-    const std::string_view between = in_array ? " \t\r\n,[]" : " \t\r\n,";
-    if (in_array && !trimmed(json).ends_with(']'))
-        throw bad_input("its array is never closed; copy the file again");
-    JsonTape tape;
-    tape.text.reserve(json.size());
+int64_t JsonTape::bytes() const {
+    return std::ssize(text) + (std::ssize(values) + 2 * std::ssize(records)) * 9;
+}
+
+JsonParser::JsonParser(std::string_view json) : rest_(json), between_(" \t\r\n,"), window_(json) {
+    if (trimmed(json).starts_with('[')) {
+        if (!trimmed(json).ends_with(']')) throw bad_input("its array is never closed; copy the file again");
+        between_ = " \t\r\n,[]";
+    }
+    advance(0);
+}
+
+/// And past what follows, up to the next record.
+void JsonParser::advance(size_t count) {
+    count = std::min(rest_.find_first_not_of(between_, count), rest_.size());
+    line_ += std::ranges::count(rest_.substr(0, count), '\n');
+    rest_.remove_prefix(count);
+    window_.move_to(rest_.data());
+}
+
+void JsonParser::parse_more(JsonTape& tape) {
+    constexpr int64_t stretch_bytes = 16 << 20;
+    tape.records.clear();
+    tape.values.clear();
+    tape.text.clear();
+    // Room for a last record too, so that the text is seldom copied.
+    tape.text.reserve(std::min<size_t>(rest_.size(), 2 * stretch_bytes));
     Recorder recorder(tape);
-    int64_t line = 1;
-    const auto advance = [&](size_t count) {
-        line += std::ranges::count(json.substr(0, count), '\n');
-        json.remove_prefix(count);
-    };
-    for (size_t start = 0; (start = json.find_first_not_of(between)) != std::string_view::npos;) {
-        advance(start);
-        if (!json.starts_with('{'))
+    while (!is_done() && tape.bytes() < stretch_bytes) {
+        if (!rest_.starts_with('{'))
             throw bad_input(
-                "line {}: it is not a JSON object; write each example as {{\"name\": value, ...}}", line);
-        const std::string_view record = json.substr(0, object_size(json));
-        tape.records.push_back({line});
+                "line {}: it is not a JSON object; write each example as {{\"name\": value, ...}}", line_);
+        const std::string_view record = rest_.substr(0, object_size(rest_));
+        tape.records.push_back({line_});
         try {
             Json::sax_parse(record, &recorder);
         } catch (const Error& error) {
-            throw error.within(fmt::format("line {}", line));
+            throw error.within(fmt::format("line {}", line_));
         }
         advance(record.size());
     }
-    return tape;
 }
 
 }  // namespace ortrain

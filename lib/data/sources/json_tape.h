@@ -3,6 +3,7 @@
 #include <deque>
 #include <set>
 
+#include "base/page_window.h"
 #include "data/records.h"
 #include "data/words.h"
 
@@ -30,8 +31,26 @@ struct JsonTape {
     std::deque<Value> values;
     std::string text;
 
-    /// Of JSON Lines, or one array of objects. A bad record is an Error with its line.
-    static JsonTape parse(std::string_view json);
+    int64_t bytes() const;
+};
+
+/// Parses JSON Lines, or one array of objects, a stretch of records at a time.
+class JsonParser {
+public:
+    explicit JsonParser(std::string_view json);
+
+    bool is_done() const { return rest_.empty(); }
+
+    /// Puts the next records in place of the tape's, whose names stay. A bad one is an Error with its line.
+    void parse_more(JsonTape& tape);
+
+private:
+    void advance(size_t count);
+
+    std::string_view rest_;
+    std::string_view between_;  ///< what may lie between records
+    PageWindow window_;
+    int64_t line_ = 1;
 };
 
 }  // namespace ortrain

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/page_window.h"
 #include "data/words.h"
 
 namespace ortrain {
@@ -11,7 +12,9 @@ TextLines::TextLines(std::string_view text) : Records(Traits{}), text_(text) { a
 void TextLines::read_rows(const Sink& sink) const {
     const char end = line_end_of(text_);
     std::string_view rest = text_;
+    PageWindow window(text_);
     for (int64_t line = 1; !rest.empty(); ++line) {
+        window.move_to(rest.data());
         const size_t size = std::min(rest.find(end), rest.size() - 1) + 1;
         const Cell cell{Kind::Text, trimmed(rest.substr(0, size))};
         if (!cell.text.empty()) sink(line, {&cell, 1});
@@ -19,6 +22,8 @@ void TextLines::read_rows(const Sink& sink) const {
     }
 }
 
-char line_end_of(std::string_view text) { return text.find('\n') == std::string_view::npos ? '\r' : '\n'; }
+char line_end_of(std::string_view text) {
+    return find_through_window(text, '\n') == std::string_view::npos ? '\r' : '\n';
+}
 
 }  // namespace ortrain

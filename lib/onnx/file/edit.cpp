@@ -301,6 +301,19 @@ void apply_patch(StoredModel& model, const Patch& patch) {
     });
 }
 
+bool make_overridable(StoredModel& model, const std::map<std::string, Tensor>& initializers) {
+    GraphProto& graph = *model.proto().mutable_graph();
+    const auto is_wanted = [&](const auto& value) { return initializers.contains(value.name()); };
+    if (std::ranges::count_if(graph.initializer(), is_wanted) != std::ssize(initializers)) return false;
+    remove_where(*graph.mutable_input(), is_wanted);
+    remove_where(*graph.mutable_value_info(), is_wanted);
+    for (const auto& [name, value] : initializers)
+        encode_value({name, Type{value.dtype(), to_shape(value.shape())}}, *graph.add_input());
+    // Before this version every initializer was listed as an input, and none could be fed.
+    model.proto().set_ir_version(std::max<int64_t>(model.proto().ir_version(), 4));
+    return true;
+}
+
 void inline_functions(StoredModel& model) {
     try {
         onnx::inliner::InlineLocalFunctions(model.proto());

@@ -21,6 +21,10 @@ std::optional<std::string> out_of_reach(const StoredModel& model, const Patch& p
 /// The patch must reach all its nodes.
 void apply_patch(StoredModel& model, const Patch& patch);
 
+/// Makes these initializers inputs too, which a caller may override. Returns false, having changed nothing,
+/// unless the main graph has them all.
+bool make_overridable(StoredModel& model, const std::map<std::string, Tensor>& initializers);
+
 void inline_functions(StoredModel& model);
 
 /// Gives each reader of these tensors of the main graph, but the first, an initializer of its own.

@@ -1,0 +1,23 @@
+#include "base/page_window.h"
+
+#include "base/file_changes.h"
+#include "base/files.h"
+
+namespace ortrain {
+
+void PageWindow::evict_up_to(const char* place) {
+    if (is_watched(behind_)) evict_pages(std::as_bytes(std::span(behind_, place)));
+    behind_ = place;
+}
+
+size_t find_through_window(std::string_view text, char letter) {
+    PageWindow window(text);
+    for (size_t start = 0; start < text.size(); start += PageWindow::step_bytes) {
+        window.move_to(text.data() + start);
+        const size_t found = text.substr(0, start + PageWindow::step_bytes).find(letter, start);
+        if (found != std::string_view::npos) return found;
+    }
+    return std::string_view::npos;
+}
+
+}  // namespace ortrain
