@@ -9,6 +9,7 @@
 #include "base/parallel.h"
 #include "graph/copy.h"
 #include "model/indices.h"
+#include "model/pretrained.h"
 #include "onnx/edits.h"
 #include "ops/ops.h"
 #include "transform/align_matmuls.h"
@@ -148,11 +149,10 @@ void ProgramCache::choose_trained(const Objective& objective, const Backward& ba
     };
     std::vector<Backward::Gradient> gradients = backward.parameters;
     std::ranges::stable_partition(gradients, decays);
-    const NewHead* head = task_->model.new_head();
+    const Names head = fresh_head(*task_);
     for (const Backward::Gradient& each : gradients) {
         const std::string& name = label_of(each.source);
-        recipe_.trained.push_back({each.source, decays(each),
-                                   head && (name == head->weight || name == head->bias),
+        recipe_.trained.push_back({each.source, decays(each), std::ranges::count(head, name) > 0,
                                    !lookups_behind(each.value).empty(),
                                    mark_rows ? used_rows(each, decays(each), mark_rows) : std::nullopt});
     }

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "model/edits.h"
+#include "onnx/edits/layers.h"
 
 namespace ortrain {
 namespace {
@@ -13,6 +14,7 @@ using Row = std::vector<double>;
 constexpr int64_t most_tensors = 24;
 constexpr int64_t most_rows = 64;
 constexpr int64_t most_columns = 512;
+constexpr double beyond_chance = 5;  ///< in standard errors
 
 double dot(const Row& a, const Row& b) { return std::inner_product(a.begin(), a.end(), b.begin(), 0.0); }
 
@@ -84,7 +86,57 @@ bool is_quantized(const OnnxGraph& graph) {
            });
 }
 
+struct LastLayer {
+    Layer layer;
+    Trail bias;
+};
+
+/// The linear layer with a bias that an output is made of, but for a new shape or a function of each number.
+std::optional<LastLayer> last_layer(const std::string& output, const Layers& layers) {
+    const Dataflow& flow = layers.flow();
+    const auto varies = [&](const std::string& input) { return flow.varies(input); };
+    std::optional<Trail> bias;
+    for (const OnnxNode* node = flow.producer(output); node != nullptr;) {
+        if (const std::optional<Layer> layer = layers.as_product(*node)) {
+            if (node->op_type == "Gemm" && has_input(*node, 2)) bias = layers.trace(node->inputs[2]);
+            return bias ? std::optional(LastLayer{*layer, *bias}) : std::nullopt;
+        }
+        if (std::ranges::count_if(node->inputs, varies) != 1) break;
+        if (node->op_type == "Add") bias = layers.trace(node->inputs[varies(node->inputs[0]) ? 1 : 0]);
+        node = flow.producer(*std::ranges::find_if(node->inputs, varies));
+    }
+    return std::nullopt;
+}
+
+double largest_of(const Tensor& tensor) {
+    double largest = 0;
+    for (const Row& row : sample_rows(tensor)) {
+        for (const double element : row) largest = std::max(largest, std::abs(element));
+    }
+    return largest;
+}
+
+/// transformers and Keras start a bias at zero. PyTorch draws it and the weight from within a bound, which
+/// some of the weights pass with the first steps.
+bool is_as_initialised(const LastLayer& last) {
+    const Trail& weight = last.layer.weight;
+    if (weight.quantized || weight.shared || alignment_of(weight.stored) > beyond_chance) return false;
+    const double bound = 1 / std::sqrt(static_cast<double>(last.layer.inputs));
+    const double largest = largest_of(weight.stored) / bound;
+    const double bias = largest_of(last.bias.stored);
+    return bias == 0 || (bias <= bound && largest > 0.98 && largest <= 1 + 1e-6);
+}
+
 }  // namespace
+
+Names fresh_head(const ModelSetup& setup) {
+    if (const NewHead* head = setup.model.new_head()) return {head->weight, head->bias};
+    if (setup.targets.empty()) return {};
+    const Layers layers(setup.model.graph());
+    const std::optional<LastLayer> last = last_layer(setup.targets.front(), layers);
+    if (!last || !is_as_initialised(*last) || !is_pretrained(setup)) return {};
+    return {last->layer.weight.name(), last->bias.name()};
+}
 
 bool is_pretrained(const ModelSetup& setup) {
     if (is_quantized(setup.model.graph())) return true;
@@ -95,7 +147,6 @@ bool is_pretrained(const ModelSetup& setup) {
             std::ranges::count(fresh, weight.name) == 0)
             matrices.push_back(weight.value);
     }
-    constexpr double beyond_chance = 5;
     int64_t judged = 0;
     int64_t trained = 0;
     for (const Tensor& matrix : some_of(matrices)) {

@@ -10,6 +10,10 @@ namespace ortrain {
 /// together.
 bool is_pretrained(const ModelSetup& setup);
 
+/// The weights of a head that has yet to learn: that of --new-head, or a last layer that a trained body was
+/// exported with just as the initialiser left it.
+Names fresh_head(const ModelSetup& setup);
+
 /// The typical size of these weights' elements: the geometric mean of the matrices' root mean squares, or of
 /// the vectors' where there is no matrix. Nothing where all are zero.
 std::optional<double> typical_magnitude(const Model& model, const std::set<std::string>& names);

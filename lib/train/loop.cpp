@@ -9,6 +9,7 @@
 #include "checkpoint/checkpoint_folder.h"
 #include "checkpoint/init_from.h"
 #include "inputs/batch_loader.h"
+#include "model/pretrained.h"
 #include "train/best_model.h"
 #include "train/evidence.h"
 #include "train/memory_budget.h"
@@ -33,7 +34,7 @@ void check_options(const TrainingPlan& plan, const LoopOptions& options) {
     if (options.checkpoint.empty() && (options.resume || options.save_every))
         throw bad_input("{} needs a folder; add --checkpoint DIR",
                         options.resume ? "--resume" : "--save-every");
-    if (options.recipe.head_rate && !plan.task().model.new_head())
+    if (options.recipe.head_rate && fresh_head(plan.task()).empty())
         throw bad_input("--head-lr is the rate of a new head; add --new-head, or leave it out");
     if (options.eval_every && !plan.inference())
         throw bad_input("--eval-every needs something to validate on; add --val-split or --val-data");

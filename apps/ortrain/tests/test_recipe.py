@@ -31,10 +31,10 @@ def flags_of(done):
     return dict(zip(words[::2], words[1::2], strict=True))
 
 
-def save_perceptron(folder, first, second, outputs=3):
+def save_perceptron(folder, first, second, outputs=3, **head):
     """Its classes are those of a random linear map."""
     nodes = "a = MatMul(x, w1)  h = Relu(a)  b = MatMul(h, w2)  g = Relu(b)  y = Gemm(g, w3, b3)"
-    last = {"w3": normal(64, outputs) / 8, "b3": np.zeros(outputs, "f4")}
+    last = {"w3": normal(64, outputs) / 8, "b3": normal(outputs) / 8} | head
     signature = f"(float[n, 64] x) => (float[n, {outputs}] y)"
     save_model(folder / "model.onnx", signature, nodes, w1=first, w2=second, **last)
     x = normal(640, 64)
@@ -95,6 +95,16 @@ def test_trained_weights_get_a_far_lower_rate_than_fresh_ones_and_than_their_hea
     rate = float(flags_of(tuning)["--lr"])
     assert 4 * rate < float(flags_of(from_scratch)["--lr"])
     assert 4 * rate < float(flags_of(tuning)["--head-lr"])
+
+
+@pytest.mark.parametrize(
+    "head", [{"b3": np.zeros(3, "f4")}, {"w3": normal(64, 3).clip(-1, 1) / 8, "b3": np.full(3, 0.1, "f4")}]
+)
+def test_a_head_that_was_exported_untrained_has_its_own_rate(head, ortrain, tmp_path):
+    save_perceptron(tmp_path, trained(1), trained(2), **head)
+    flags = flags_of(ortrain(*JOB, "-o", "once.onnx"))
+    assert 4 * float(flags["--lr"]) < float(flags["--head-lr"])
+    assert "--head-lr" not in flags_of(ortrain("run", "once.onnx", *JOB[2:]))
 
 
 @pytest.mark.parametrize("optimizer", ["adamw", "sgd", "lamb"])
