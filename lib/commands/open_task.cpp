@@ -1,6 +1,7 @@
 #include "commands/open_task.h"
 
 #include "data/read_records.h"
+#include "data/sources/array_files.h"
 #include "grad/edited_graph.h"
 #include "model/provenance.h"
 #include "model/signature.h"
@@ -31,6 +32,30 @@ bool asks_for_another(const Settings& settings, const Settings& known) {
            (!settings.task.empty() && settings.task != task);
 }
 
+/// An input that no flag sets is left to a file of arrays that has it, and a scalar there sets it. Otherwise
+/// it stays as it was in training.
+Settings with_inputs_set(Settings settings, const Model& model, const std::filesystem::path& data) {
+    std::map<std::string, double> known = recorded_inputs(model);
+    const auto is_scalar = [&](const OnnxValue& input) {
+        return input.type && input.type->shape.empty() && !settings.set.contains(input.name);
+    };
+    const std::vector<OnnxValue>& inputs = model.graph().inputs;
+    std::error_code ignored;
+    const bool may_tell =
+        (!known.empty() || std::ranges::any_of(inputs, is_scalar)) && is_regular_file(data, ignored);
+    if (const std::optional<Contents> file =
+            may_tell ? read_array_files(data, DataUse::Training) : std::nullopt) {
+        for (const OnnxValue& input : inputs) {
+            const auto array = file->arrays.find(input.name);
+            if (array == file->arrays.end()) continue;
+            known.erase(input.name);
+            if (is_scalar(input) && array->second.size() > 0) known[input.name] = array->second.number();
+        }
+    }
+    settings.set.merge(known);
+    return settings;
+}
+
 }  // namespace
 
 ModelSetup open_setup(const ModelSource& source, const Settings& settings, const Log& log) {
@@ -53,15 +78,16 @@ ModelSetup open_setup(const ModelSource& source, const Settings& settings, const
 }
 
 TaskPtr open_task(const ModelSource& source, const Settings& settings, const Log& log) {
-    return make_task(open_setup(source, settings, log));
+    return make_task(open_setup(source, with_inputs_set(settings, source.model, {}), log));
 }
 
 TaskPtr open_task(const ModelSource& source, const Settings& settings, const std::filesystem::path& data,
                   const DataOptions& format, const Log& log) {
+    ModelSetup setup = open_setup(source, with_inputs_set(settings, source.model, data), log);
     if (!settings.task.empty() || settings.names_a_loss() || source.model.recipe() ||
         !format.text_columns.empty() || !format.response_column.empty())
-        return open_task(source, settings, log);
-    return make_task(open_setup(source, settings, log), [&] { return peek_columns(data, format); });
+        return make_task(std::move(setup));
+    return make_task(std::move(setup), [&] { return peek_columns(data, format); });
 }
 
 }  // namespace ortrain

@@ -9,7 +9,7 @@ namespace ortrain {
 /// the settings name another, or a new head.
 TaskPtr open_task(const ModelSource& source, const Settings& settings, const Log& log);
 
-/// The same where the columns of the data may choose the task, if no flag does.
+/// The same where the columns of the data may choose the task, and its scalars set inputs, if no flag does.
 TaskPtr open_task(const ModelSource& source, const Settings& settings, const std::filesystem::path& data,
                   const DataOptions& format, const Log& log);
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -42,6 +43,11 @@ struct DataNeeds {
     /// gives one, unscaled, and is then no feature or text. One that the data lacks is left for binding to
     /// name.
     std::vector<FieldSpec> extra;
+
+    /// The inputs whose arrays have their examples on another axis than 0. With -1, all arrays are one
+    /// example.
+    std::map<std::string, int> example_axes;
+    std::map<std::string, double> set_inputs;  ///< which take no data, and what they are filled with
 
     bool takes_words = false;  ///< so that a file with a word on each line is CoNLL
 

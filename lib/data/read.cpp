@@ -1,4 +1,5 @@
 #include "data/dataset.h"
+#include "data/encoders/array_axes.h"
 #include "data/encoders/array_labels.h"
 #include "data/encoders/classes.h"
 #include "data/encoders/folder_labels.h"
@@ -68,6 +69,7 @@ void take_arrays(Contents arrays, Reading& reading) {
     Contents& contents = reading.contents = std::move(arrays);
     const Names classes = reading.settled.classes;
     refuse_unscaled_arrays(reading);
+    put_examples_first(reading);
     settle_binary_arrays(reading);
     if (holds_bytes(contents)) reading.use_flag("--normalize");
     warn_of_idle_flags(reading);

@@ -148,7 +148,7 @@ const Decoder::Block& Decoder::block_for(int64_t width) {
     Block& block = blocks_[key];
 
     const Module& module = past_ > 0 ? *cached_ : module_;
-    CallOptions options{.inference = true, .purpose = Purpose::Running};
+    CallOptions options{.inference = true, .purpose = Purpose::Running, .has_examples_first = false};
     for (const OnnxValue& input : module.inputs())
         options.shapes[input.name] = to_shape(feeds_.at(input.name).shape());
     Computation decoder = module.call(block.graph, options);

@@ -207,6 +207,10 @@ SlopeCheck check_slope(LossFunction& loss, const std::string& name, std::span<co
     return *best;
 }
 
+Value unrolled(Value loss) {
+    return expand_unless({&loss, 1}, [](const Node& node) { return !node.as<op::Scan>(); }).front();
+}
+
 /// `x - stop_gradient(x)`, by which a quantizer passes its gradient straight through.
 bool is_straight_through(const Node& node) {
     return is_pointwise(node.output(), ScalarOp::Sub) && made_by<op::StopGradient>(node.input(1)) &&
@@ -214,15 +218,16 @@ bool is_straight_through(const Node& node) {
 }
 
 /// A quantizer is a staircase, and its gradient is by design that of a ramp through the point. This is the
-/// loss with each quantizer's rounding held as it is at the point, which leaves that ramp.
+/// loss with each quantizer's rounding held as it is at the point, which leaves that ramp. No
+/// value where it has no quantizer.
 Value with_rounding_held(Value loss, const Feeds& point, const Log& log) {
-    const Values unrolled = expand_unless({&loss, 1}, [](const Node& node) { return !node.as<op::Scan>(); });
-    const std::vector<const Node*> nodes = nodes_behind(unrolled);
+    const Values whole{unrolled(loss)};
+    const std::vector<const Node*> nodes = nodes_behind(whole);
     std::set<std::string> quantizers;
     for (const Node* node : nodes) {
         if (is_straight_through(*node)) quantizers.insert(node->origin->name);
     }
-    if (quantizers.empty()) return unrolled.front();
+    if (quantizers.empty()) return {};
     log.note("gradients pass straight through quantizers, so their rounding is held as it is at the point");
 
     Values held;
@@ -236,7 +241,7 @@ Value with_rounding_held(Value loss, const Feeds& point, const Log& log) {
     const std::vector<Tensor> values = evaluate(held, point);
     std::unordered_map<Value, Value> constants;
     for (size_t i = 0; i < held.size(); ++i) constants.emplace(held[i], constant(loss.graph(), values[i]));
-    return substitute(unrolled, constants).front();
+    return substitute(whole, constants).front();
 }
 
 }  // namespace
@@ -252,7 +257,7 @@ std::vector<SlopeCheck> check_gradients(const TaskPtr& given, const GradientChec
     for (const std::string& sentence : objective.descriptions()) log.note(sentence);
     warn_of_unreached(differentiate(objective, task, wrt_inputs(objective.forward.inputs, task)), task, log);
 
-    const Value loss = in_float64(Values{scalar_of(objective)}).front();
+    Value loss = in_float64(Values{scalar_of(objective)}).front();
     const Values sources = checked_sources(loss, task);
     if (sources.empty())
         throw bad_input(
@@ -266,12 +271,21 @@ std::vector<SlopeCheck> check_gradients(const TaskPtr& given, const GradientChec
         point[label_of(source)] = moved(start, jitter, noise(start.size(), random));
     }
 
+    if (const Value ramp = with_rounding_held(loss, point, log)) {
+        // Levels tie with each other and with zero, so this point is on many kinks.
+        loss = ramp;
+        for (const Value source : sources) {
+            Tensor& start = point.at(label_of(source));
+            start = moved(start, jitter, noise(start.size(), random));
+        }
+    }
+
     Gradients found = gradients(loss, sources);
     for (size_t i = 0; i < sources.size(); ++i) {
         if (!found[i]) found[i] = zeros_like(sources[i]);
     }
     const std::vector<Tensor> slopes = evaluate(found, point);
-    LossFunction function(with_rounding_held(loss, point, log), point);
+    LossFunction function(unrolled(loss), point);
     std::vector<SlopeCheck> checks;
     for (size_t i = 0; i < sources.size(); ++i) {
         checks.push_back(check_slope(function, label_of(sources[i]), slopes[i].elements<double>(),

@@ -150,7 +150,7 @@ ObjectiveOptions checked_for_export(const Task& task) {
 }  // namespace
 
 ObjectiveOptions training_graph_options(const Task& task) {
-    ObjectiveOptions options;
+    ObjectiveOptions options{{.has_examples_first = false}};
     if (!task.has_no_loss()) options.call.shapes = with_one_batch_symbol(task.model.graph());
     // The loss heeds a mask even where the model itself never reads it.
     if (options.call.shapes.contains(mask_name)) options.offered.emplace(mask_name);

@@ -21,6 +21,8 @@ std::function<int64_t(int64_t)> token_limits(TaskPtr task, Sizes sizes) {
 
 DataNeeds needs_of(const TaskPtr& task, const Sizes& sizes, const DataOptions& format, bool with_labels) {
     DataNeeds needs{.inputs = open_examples(*task, sizes), .token_limit = token_limits(task, sizes)};
+    needs.example_axes = task->module().example_axes;
+    needs.set_inputs = task->settings.set;
     task->add_needs(needs);
     if (!with_labels) {
         needs.labels = DataNeeds::Labels::None;

@@ -88,8 +88,15 @@ Arrays tensors(const ModelSetup& setup, const std::map<std::string, Tensor>& tra
     };
     Arrays arrays;
     for (const Adapter& adapter : setup.model.adapters()) {
-        arrays[key(adapter.module, "lora_A.weight")] = transposed(value(adapter.a));
-        arrays[key(adapter.module, "lora_B.weight")] = transposed(value(adapter.b));
+        Tensor& a = arrays[key(adapter.module, "lora_A.weight")] = transposed(value(adapter.a));
+        Tensor& b = arrays[key(adapter.module, "lora_B.weight")] = transposed(value(adapter.b));
+        if (adapter.kernel.empty()) continue;
+        Extents shape = adapter.kernel;
+        shape[0] = a.shape()[0];
+        a = a.reshaped(shape);
+        shape = b.shape();
+        shape.resize(a.rank(), 1);
+        b = b.reshaped(shape);
     }
     if (const NewHead* head = setup.model.new_head()) {
         const Tensor weight = value(head->weight);

@@ -2,6 +2,7 @@
 
 #include "base/glob.h"
 #include "model/edits.h"
+#include "model/input_axes.h"
 
 namespace ortrain {
 namespace {
@@ -47,6 +48,10 @@ Names chosen_by(const std::string& pattern, const std::vector<Weight>& weights) 
     return names;
 }
 
+bool trains_all(const Settings& settings) {
+    return settings.train.empty() && settings.lora.empty() && std::ranges::count(settings.freeze, "*") == 0;
+}
+
 std::set<std::string> choose_trained(const Model& model, const Settings& settings) {
     const std::vector<Weight>& weights = model.weights();
     for (const std::string& pattern : settings.train) check_pattern("--train", pattern, weights);
@@ -54,9 +59,7 @@ std::set<std::string> choose_trained(const Model& model, const Settings& setting
 
     const Names fresh = fresh_weights(model);
     std::set<std::string> trained(fresh.begin(), fresh.end());
-    const bool trains_all =
-        settings.train.empty() && settings.lora.empty() && std::ranges::count(settings.freeze, "*") == 0;
-    for (const std::string& pattern : trains_all ? Names{"*"} : settings.train) {
+    for (const std::string& pattern : trains_all(settings) ? Names{"*"} : settings.train) {
         for (const std::string& name : chosen_by(pattern, weights)) trained.insert(name);
     }
     for (const std::string& pattern : settings.freeze) {
@@ -89,6 +92,8 @@ const std::string& before_zip_map(const OnnxGraph& graph, const std::string& out
 /// Whether an output is picked from a table that holds no numbers, such as the names of the classes.
 bool is_text(const OnnxGraph& graph, std::string_view name) {
     for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+        if (node->op_type == "LinearClassifier" && !node->outputs.empty() && node->outputs[0] == name)
+            return true;
         if (!node->inputs.empty() && std::ranges::count(node->outputs, name) > 0) name = node->inputs.front();
     }
     return graph.unreadable_initializers.contains(name);
@@ -157,12 +162,25 @@ void check_wrt(const Model& model, const Settings& settings) {
     }
 }
 
+/// Floats take four times the room, so only the quantized weights that the settings concern get them. Version
+/// 1 trained none.
+Model with_latent_weights(const Model& model, const Settings& settings) {
+    if (settings.ties.as_version_1 || (!trains_all(settings) && settings.train.empty())) return model;
+    return model.with_latent_weights([&](const Weight& weight) {
+        const auto trains = [&](const std::string& pattern) { return matches(pattern, weight); };
+        const auto names = [&](const std::string& pattern) { return pattern != "*" && trains(pattern); };
+        return trains_all(settings) || std::ranges::any_of(settings.train, trains) ||
+               std::ranges::any_of(settings.freeze, names);
+    });
+}
+
 Model with_weights_and_edits(Model model, const Settings& settings) {
     check_edits(settings);
     if (settings.new_head)
         model = model.with_new_head(head_options(settings, choose_targets(model, settings).front()));
     model = model.with_weights_found(settings.ties);
-    return settings.lora.empty() ? model : model.with_adapters(lora_options(settings));
+    if (!settings.lora.empty()) model = model.with_adapters(lora_options(settings));
+    return with_latent_weights(model, settings).with_inputs_set(settings.set);
 }
 
 }  // namespace
@@ -178,7 +196,13 @@ ModelSetup ModelSetup::of(const ModelSource& source, Settings settings, const Lo
 }
 
 Module ModelSetup::module() const {
-    return {model, targets, "", trained, settings.batch_norm, settings.activation_type()};
+    return {model,
+            targets,
+            "",
+            trained,
+            settings.batch_norm,
+            settings.activation_type(),
+            example_axes_of(model.graph().inputs)};
 }
 
 Names weights_matching(const Model& model, std::string_view flag, const std::string& pattern) {

@@ -22,6 +22,7 @@ ImportOptions import_options(const Module& module, const CallOptions& options) {
                          .shapes = options.shapes,
                          .prefix = module.prefix,
                          .first_stream = options.number * streams_per_call};
+    if (options.has_examples_first) import.example_axes = module.example_axes;
     for (const Weight& weight : module.model.weights()) {
         if (weight.role != Weight::Role::Constant || module.trained.contains(weight.name))
             import.parameters.push_back(weight);

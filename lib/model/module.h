@@ -26,7 +26,8 @@ struct CallOptions {
     bool inference = false;  ///< without dropout or batch statistics
     Batching batching = Batching::AsDeclared;
     Purpose purpose = Purpose::Checking;
-    uint32_t number = 0;  ///< among the calls of one step. Each draws random numbers of its own
+    uint32_t number = 0;             ///< among the calls of one step. Each draws random numbers of its own
+    bool has_examples_first = true;  ///< in `shapes`; or those are laid out as the model declares
 };
 
 /// An ONNX model as a function of Values: the model that is trained, a teacher, or a loss. All its calls in a
@@ -38,6 +39,7 @@ struct Module {
     std::set<std::string> trained;  ///< with none, it is frozen
     std::optional<BatchNormMode> batch_norm;
     DType activations = DType::F32;
+    std::map<std::string, int> example_axes;  ///< of the inputs that do not have them on axis 0
 
     /// Those that the outputs depend on, in the model's order. All have a type.
     std::vector<OnnxValue> inputs() const;

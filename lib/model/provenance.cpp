@@ -9,6 +9,7 @@ namespace ortrain {
 namespace {
 
 constexpr const char* loss_key = "ortrain.loss";
+constexpr const char* inputs_key = "ortrain.inputs";
 constexpr const char* preprocessing_key = "ortrain.preprocessing";
 
 std::string entry_of(const Model& model, const char* key) { return model.metadata()[key]; }
@@ -42,6 +43,7 @@ Metadata provenance_of(const ModelSetup& setup, const Settings& loss, const std:
     Metadata metadata =
         updated_class_metadata(setup.model.metadata(), output_names(preprocessing), setup.settings.new_head);
     metadata[loss_key] = loss.serialize();
+    metadata[inputs_key] = setup.settings.set.empty() ? "" : Settings{.set = setup.settings.set}.serialize();
     if (!preprocessing.empty() || setup.model.metadata().contains(preprocessing_key))
         metadata[preprocessing_key] = preprocessing;
     return metadata;
@@ -51,6 +53,17 @@ bool is_trained(const Model& model) { return !entry_of(model, loss_key).empty();
 
 Settings known_loss(const Model& model) {
     return is_trained(model) ? recorded_loss(model) : published_loss(model);
+}
+
+std::map<std::string, double> recorded_inputs(const Model& model) {
+    const std::string entry = entry_of(model, inputs_key);
+    try {
+        return (entry.empty() ? Settings() : Settings::parse(entry)).set;
+    } catch (const Error& error) {
+        throw Error(error.fault(),
+                    fmt::format("{}: its metadata '{}' is damaged, or from a newer ortrain; remove it",
+                                model.path().string(), inputs_key));
+    }
 }
 
 std::string stored_preprocessing(const ModelSetup& setup) {

@@ -16,6 +16,9 @@ bool is_trained(const Model& model);
 /// config.json's problem_type may give a loss.
 Settings known_loss(const Model& model);
 
+/// The inputs that were set when it was trained.
+std::map<std::string, double> recorded_inputs(const Model& model);
+
 /// Empty where the model has none. Under a new head, only what its body needs.
 std::string stored_preprocessing(const ModelSetup& setup);
 

@@ -54,6 +54,13 @@ Arrays run_graph(OnnxGraph source, const Arrays& arrays, const ProviderOptions& 
     if (!missing.empty())
         throw bad_input("the feed has no array for {}; save one for each input", quoted_list(missing));
 
+    // Such a scalar may choose the only branch that fits the other inputs.
+    std::erase_if(source.inputs, [&](const OnnxValue& input) {
+        const Tensor& value = feeds.at(input.name);
+        return value.rank() == 0 && is_integer(value.dtype()) &&
+               source.initializers.emplace(input.name, value).second;
+    });
+
     Graph graph;
     Computation computation = import_graph(graph, source, options);
     computation.updates.clear();

@@ -11,12 +11,12 @@ namespace {
 
 using Json = nlohmann::json;
 
-/// Format 2 added the edits of a model, and 3 the task. Settings stay in the first that holds them, which
-/// more readers know.
+/// Format 2 added the edits of a model, and 3 the task and --set. Settings stay in the first that holds them,
+/// which more readers know.
 constexpr int format_version = 3;
 
 int version_for(const Settings& settings) {
-    if (!settings.task.empty() || !settings.task_options.empty()) return 3;
+    if (!settings.task.empty() || !settings.task_options.empty() || !settings.set.empty()) return 3;
     return settings.new_head || !settings.lora.empty() ? 2 : 1;
 }
 
@@ -27,6 +27,12 @@ std::vector<double> weight_list(const std::string& text) {
     if (std::ranges::count(weights, 0) == std::ssize(weights))
         throw bad_input("no class would count; give some a weight above 0");
     return weights;
+}
+
+std::pair<std::string, double> named_number(const std::string& text) {
+    const size_t sign = text.rfind('=');
+    if (sign == std::string::npos) throw bad_input("'{}' has no value; write it as in sr=16000", text);
+    return {text.substr(0, sign), any_number(text.substr(sign + 1))};
 }
 
 struct LossParser {
@@ -149,6 +155,7 @@ std::vector<Setting> weight_settings(Settings& s) {
 
 std::vector<Setting> edit_settings(Settings& s) {
     return {
+        {"set", "--set", "INPUT=VALUE", "Fill an input with one number, such as a sample rate, in place of data", s.set, named_number},
         {"new_head", "--new-head", "N", "Replace the last linear layer by a fresh one with N outputs",
          s.new_head, positive_integer},
         {"pool", "--pool", "MODE", "Or add that layer, on the mean of the tokens or on the first: mean or cls",

@@ -46,6 +46,8 @@ struct Settings {
     std::optional<BatchNormMode> batch_norm;
     std::optional<Precision> precision;
 
+    std::map<std::string, double> set;
+
     std::optional<int64_t> new_head;
     std::optional<PoolMode> pool;
     std::vector<std::string> lora;

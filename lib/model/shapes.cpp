@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include "model/indices.h"
+#include "model/input_axes.h"
 
 namespace ortrain {
 namespace {
@@ -12,7 +13,8 @@ constexpr int64_t open = FieldSpec::any;
 /// An input as the model declares it, and as far as its extents have been decided.
 struct Binding {
     std::string name;
-    Type declared;
+    Type declared;  ///< with the examples first, as the extents are
+    int example_axis = 0;
     Extents extents;
 };
 
@@ -20,14 +22,16 @@ using Bindings = std::vector<Binding>;
 
 Bindings declared_bindings(const ModelSetup& setup) {
     Bindings bindings;
-    for (const auto& [name, type] : setup.needed_inputs()) {
+    Module module = setup.module();
+    for (const auto& [name, type] : module.inputs()) {
         if (type->shape.empty()) {
-            throw unsupported(
-                "{}: input '{}' is one number, with no axis of examples; export it as a constant",
-                setup.path.string(), name);
+            throw bad_input("{0}: input '{1}' is one number, with no axis of examples; add --set {1}=VALUE",
+                            setup.path.string(), name);
         }
-        Binding& binding = bindings.emplace_back(name, *type);
-        for (const Dim& dim : type->shape)
+        const int axis = module.example_axes[name];
+        Binding& binding =
+            bindings.emplace_back(name, Type{type->dtype, examples_first(type->shape, axis)}, axis);
+        for (const Dim& dim : binding.declared.shape)
             binding.extents.push_back(dim.is_constant() ? dim.constant() : open);
     }
     return bindings;
@@ -51,8 +55,8 @@ void bind_sizes(const Sizes& sizes, Bindings& bindings) {
     each_open(bindings, [&](Binding& binding, size_t axis) {
         const auto shape = sizes.shapes.find(binding.name);
         if (shape == sizes.shapes.end()) return;
-        binding.extents[axis] = shape->second[axis];
-        dims.try_emplace(symbol_at(binding, axis), shape->second[axis]);
+        binding.extents[axis] = examples_first(shape->second, binding.example_axis)[axis];
+        dims.try_emplace(symbol_at(binding, axis), binding.extents[axis]);
     });
     each_open(bindings, [&](Binding& binding, size_t axis) {
         if (const auto dim = dims.find(symbol_at(binding, axis)); dim != dims.end()) {
@@ -86,10 +90,12 @@ Bindings with_token_length(Bindings bindings, int64_t length) {
 
 void check_all_bound(const ModelSetup& setup, Bindings bindings, int64_t batch_size) {
     each_open(bindings, [&](const Binding& binding, size_t axis) {
-        Names extents{std::to_string(batch_size)};
+        Names extents;
         for (const int64_t extent : std::span(binding.extents).subspan(1)) {
             extents.push_back(extent == open ? "N" : std::to_string(extent));
         }
+        if (binding.example_axis != no_example_axis)
+            extents.insert(extents.begin() + binding.example_axis, std::to_string(batch_size));
         throw bad_input(
             "{}: input '{}' is {}, and nothing says what '{}' is; add --shape {}={}, --dim {}=N or --data",
             setup.path.string(), binding.name, binding.declared, symbol_at(binding, axis), binding.name,
@@ -126,7 +132,8 @@ std::optional<int64_t> requested_batch(const Sizes& sizes, const Bindings& bindi
     if (sizes.batch_size) flags.try_emplace(*sizes.batch_size, "--batch-size");
     for (const Binding& binding : bindings) {
         if (const auto shape = sizes.shapes.find(binding.name); shape != sizes.shapes.end()) {
-            flags.try_emplace(shape->second.front(), "--shape " + binding.name);
+            flags.try_emplace(examples_first(shape->second, binding.example_axis).front(),
+                              "--shape " + binding.name);
         }
         if (const auto dim = sizes.dims.find(symbol_at(binding, 0)); dim != sizes.dims.end()) {
             flags.try_emplace(dim->second, "--dim " + dim->first);
@@ -198,6 +205,8 @@ void check_sizes(const ModelSetup& setup, const Sizes& sizes) {
 
 BatchSize choose_batch_size(const ModelSetup& setup, const Sizes& flags, int64_t usual) {
     const Bindings bindings = declared_bindings(setup);
+    if (std::ranges::count(bindings, no_example_axis, &Binding::example_axis) > 0)
+        return {.examples = flags.parts, .fixed = true, .parts = flags.parts};
     std::optional<int64_t> requested = requested_batch(flags, bindings);
     if (!requested) requested = requested_batch(setup.settings.default_sizes, bindings);
 

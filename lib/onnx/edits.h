@@ -45,6 +45,7 @@ struct Adapter {
     double scale = 1;
     std::vector<Holder> holders;
     bool is_merged = false;  ///< into the holders, on saving; otherwise the branch is saved as nodes
+    Extents kernel;          ///< the shape of W in a convolution, whose inputs are all its axes but the first
 };
 
 }  // namespace ortrain

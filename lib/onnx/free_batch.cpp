@@ -19,7 +19,8 @@ ShapesByName single_shapes(const OnnxGraph& source, ImportOptions options) {
     ShapesByName shapes;
     const auto record = [&](const OnnxNode& node, Values& inputs) {
         for (size_t i = 0; i < inputs.size(); ++i) {
-            if (inputs[i]) shapes[node.inputs[i]] = to_extents(inputs[i].shape());
+            if (inputs[i] && is_concrete(inputs[i].shape()))
+                shapes[node.inputs[i]] = to_extents(inputs[i].shape());
         }
     };
     Graph graph;

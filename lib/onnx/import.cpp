@@ -10,7 +10,9 @@
 #include "onnx/intercept.h"
 #include "onnx/obstacles.h"
 #include "onnx/operators/table.h"
+#include "onnx/selections.h"
 #include "ops/matmul.h"
+#include "ops/movement.h"
 #include "ops/sources.h"
 
 namespace ortrain {
@@ -27,6 +29,7 @@ struct Import {
     Intercept intercept;
     Obstacles obstacles;
     std::vector<Computation::Update> updates;
+    Selections selections;
     uint32_t streams = options.first_stream;
     int64_t subgraph_uses = 0;
 };
@@ -74,6 +77,9 @@ public:
         return item != nullptr && std::holds_alternative<Value>(*item) ? std::get<Value>(*item) : Value();
     }
 
+    /// The op::Input of that name, or no value where nothing has read it.
+    Value input_if_read(std::string_view name) const { return fed_.contains(name) ? fed_.at(name) : Value(); }
+
     /// Imports the nodes that the names depend on.
     std::variant<Items, Blocked> compute(const Names& names) {
         NameSet needed(names.begin(), names.end());
@@ -93,6 +99,7 @@ public:
     Graph& graph() const override { return import_.graph; }
     const ImportOptions& options() const override { return import_.options; }
     uint32_t fresh_stream() override { return import_.streams++; }
+    Value select(Value mask) override { return import_.selections.add(mask); }
 
     void update(Value statistic, const std::function<Value(Value)>& next) override {
         if (made_by<op::Parameter>(statistic) == nullptr) return;
@@ -120,14 +127,17 @@ public:
     }
 
 private:
-    Value import_input(const OnnxValue& declared) const {
+    Value import_input(const OnnxValue& declared) {
         if (!declared.type) {
             throw unsupported("the input '{}' is not a tensor of numbers with a known rank", declared.name);
         }
         Type type = *declared.type;
         const auto given = options().shapes.find(declared.name);
         if (given != options().shapes.end()) type.shape = given->second;
-        return input(graph(), declared.name, std::move(type));
+        const Value fed = fed_[declared.name] = input(graph(), declared.name, std::move(type));
+        const auto axis = options().example_axes.find(declared.name);
+        if (given == options().shapes.end() || axis == options().example_axes.end()) return fed;
+        return axis->second == no_example_axis ? squeeze(fed, {0}) : move_axis(fed, 0, axis->second);
     }
 
     Binding import_weight(const Weight& weight) {
@@ -253,6 +263,7 @@ private:
     Scope* outer_;
     Capture capture_;
     std::unordered_map<std::string_view, const OnnxValue*> inputs_;
+    std::unordered_map<std::string_view, Value> fed_;
     std::unordered_map<std::string_view, const Weight*> weights_;
     std::unordered_map<std::string_view, Binding> bindings_;
 };
@@ -273,13 +284,17 @@ std::variant<Computation, std::vector<Error>> try_import(Graph& graph, const Onn
         computation.outputs.push_back({name, value});
     }
     for (const OnnxValue& input : source.inputs) {
-        if (const Value value = scope.value_if_read(input.name)) computation.inputs.push_back(value);
+        if (const Value value = scope.input_if_read(input.name)) computation.inputs.push_back(value);
     }
     for (const Weight& weight : options.parameters) {
         const Value value = scope.value_if_read(weight.name);
         if (value && !weight.tie) computation.state.push_back(value);
     }
-    return computation;
+    try {
+        return computation.with_results(import.selections.padded(computation.results()));
+    } catch (const Error& error) {
+        return std::vector{error};
+    }
 }
 
 }  // namespace

@@ -10,6 +10,9 @@
 
 namespace ortrain {
 
+/// Of an input that is one example as a whole.
+constexpr int no_example_axis = -1;
+
 struct ImportOptions {
     /// How batch norms or dropouts behave.
     enum class Mode : uint8_t { AsExported, Training, Inference };
@@ -19,6 +22,9 @@ struct ImportOptions {
 
     /// Replace the shapes that the inputs declare. Shapes are bound by importing again with concrete ones.
     std::map<std::string, Shape, std::less<>> shapes;
+
+    /// Inputs whose shapes above have the examples first, and the axis on which the model wants those.
+    std::map<std::string, int> example_axes;
 
     /// These become op::Parameter nodes, and a tied copy a view of its original. Other initializers are
     /// constants.

@@ -3,12 +3,15 @@
 #include <set>
 
 #include "onnx/edits/head.h"
+#include "onnx/edits/integer_layers.h"
+#include "onnx/edits/latent_weights.h"
 #include "onnx/edits/layers.h"
 #include "onnx/edits/lora.h"
 #include "onnx/empty_cache.h"
 #include "onnx/file/edit.h"
 #include "onnx/file/encoder_decoder.h"
 #include "onnx/file/training_graph.h"
+#include "onnx/set_inputs.h"
 #include "onnx/weights/ties.h"
 #include "onnx/weights/values.h"
 
@@ -39,11 +42,15 @@ struct Model::Contents {
     std::vector<Adapter> adapters;
     Patch unmerged_adapters;
 
+    /// Only `decoded` has their floats.
+    std::vector<LatentWeight> latent_weights;
+
     static std::shared_ptr<Contents> of(StoredModel model);
 
     std::vector<Judged> untie_and_judge(const TieOptions& options);
     void take_weights(std::vector<Judged> tensors);
     void take_current_parameters();
+    Tensor current_value(const std::string& name, const Tensor& initial) const;
     std::map<std::string, Tensor> with_tied_copies(const std::map<std::string, Tensor>& changed) const;
     StoredModel with_values(const std::map<std::string, Tensor>& values) const;
     StoredModel with_values_and_adapters(std::map<std::string, Tensor> values) const;
@@ -167,6 +174,12 @@ void Model::Contents::take_current_parameters() {
     }
 }
 
+Tensor Model::Contents::current_value(const std::string& name, const Tensor& initial) const {
+    const auto current = current_parameters.find(name);
+    const bool fits = current != current_parameters.end() && current->second.shape() == initial.shape();
+    return fits ? current->second.cast(initial.dtype()) : initial;
+}
+
 /// In their stored types, too.
 std::map<std::string, Tensor> Model::Contents::with_tied_copies(
     const std::map<std::string, Tensor>& changed) const {
@@ -198,7 +211,9 @@ StoredModel Model::Contents::with_values_and_adapters(std::map<std::string, Tens
         return values.try_emplace(name, decoded.graph.initializers.at(name)).first->second;
     };
     Patch unmerged = unmerged_adapters;
-    for (auto& [name, value] : unmerged.initializers) value = current(name);
+    for (auto& [name, value] : unmerged.initializers) {
+        if (is_float(value.dtype())) value = current(name);
+    }
     std::map<Home, Amendment> merges;
     for (const Adapter& adapter : adapters) {
         for (const auto& [name, by_rows] : adapter.holders) {
@@ -208,6 +223,10 @@ StoredModel Model::Contents::with_values_and_adapters(std::map<std::string, Tens
         }
         values.erase(adapter.a);
         values.erase(adapter.b);
+    }
+    for (const LatentWeight& latent : latent_weights) {
+        Tensor& value = current(latent.weight.name);
+        value = latent.quantized(value);
     }
     StoredModel result = with_values(values);
     amend_values(result, merges);
@@ -252,7 +271,13 @@ const std::vector<Adapter>& Model::adapters() const { return contents_->adapters
 Model Model::with_new_head(const HeadOptions& options) const {
     ensure(!contents_->headed && weights().empty(), "a new head comes before the weights are found");
     StoredModel stored = *contents_->as_loaded;
-    HeadEdit edit = design_head(contents_->decoded, options);
+    const IntegerLayers integers(contents_->decoded);
+    HeadEdit edit = design_head(integers.view(), options);
+    if (const Patch needed = integers.needed_by(edit.patch);
+        !needed.replacements.empty() && !out_of_reach(stored, needed)) {
+        apply_patch(stored, needed);
+        edit = design_head(decode(stored), options);
+    }
     if (out_of_reach(stored, edit.patch)) {
         inline_functions(stored);
         edit = design_head(decode(stored), options);
@@ -308,30 +333,63 @@ Model Model::with_weights_found(const TieOptions& options) const {
 
 Model Model::with_adapters(const LoraOptions& options) const {
     ensure(adapters().empty(), "a model gets its adapters all at once");
-    LoraEdit edit = design_adapters(contents_->decoded, weights(), new_head(), options);
-    if (const std::optional<std::string> value = out_of_reach(*contents_->stored, edit.kept)) {
+    const IntegerLayers integers(contents_->decoded);
+    LoraEdit edit = design_adapters(integers.view(), weights(), new_head(), options);
+    const auto edited = std::make_shared<Contents>(*contents_);
+    OnnxGraph& graph = edited->decoded.graph;
+    if (const Patch needed = integers.needed_by(edit.kept);
+        !needed.replacements.empty() && !out_of_reach(*contents_->stored, needed)) {
+        StoredModel stored = *contents_->stored;
+        apply_patch(stored, needed);
+        edited->stored = std::make_shared<const StoredModel>(std::move(stored));
+        add_to_graph(needed, graph);
+    }
+    if (const std::optional<std::string> value = out_of_reach(*edited->stored, edit.kept)) {
         throw unsupported(
             "--lora: the layer that computes '{}' has a quantized or tied weight, so its adapter would stay "
             "as nodes, which ortrain cannot add to a function or a subgraph; narrow the pattern, or export "
             "the model without those",
             *value);
     }
-    const auto edited = std::make_shared<Contents>(*contents_);
-    OnnxGraph& graph = edited->decoded.graph;
     add_to_graph(edit.merged, graph);
     add_to_graph(edit.kept, graph);
     for (const Adapter& adapter : edit.adapters) {
         for (const std::string& name : {adapter.a, adapter.b}) {
             Tensor& value = graph.initializers.at(name);
-            const auto current = edited->current_parameters.find(name);
-            if (current != edited->current_parameters.end() && current->second.shape() == value.shape())
-                value = current->second.cast(value.dtype());
+            value = edited->current_value(name, value);
             edited->weights.push_back({name, "", value, Weight::Role::Parameter, "a factor of an adapter"});
         }
     }
     edited->adapters = std::move(edit.adapters);
     edited->unmerged_adapters = std::move(edit.kept);
     edited->notes.insert(edited->notes.end(), edit.notes.begin(), edit.notes.end());
+    return Model(edited);
+}
+
+Model Model::with_latent_weights(const std::function<bool(const Weight&)>& is_wanted) const {
+    std::vector<LatentWeight> latent = find_latent_weights(contents_->decoded);
+    std::erase_if(latent, [&](const LatentWeight& each) { return !is_wanted(each.weight); });
+    if (latent.empty()) return *this;
+
+    const auto edited = std::make_shared<Contents>(*contents_);
+    std::vector<std::string> names;
+    for (LatentWeight& each : latent) {
+        each.weight.value = edited->current_value(each.weight.name, each.weight.value);
+        edited->weights.push_back(each.weight);
+        names.push_back(each.weight.name);
+    }
+    add_to_graph(latent, edited->decoded.graph);
+    edited->latent_weights = std::move(latent);
+    edited->notes.push_back(fmt::format(
+        "quantized weights are trained through their rounding, and saved with the same scales: {}",
+        first_of(names)));
+    return Model(edited);
+}
+
+Model Model::with_inputs_set(const std::map<std::string, double>& numbers) const {
+    if (numbers.empty()) return *this;
+    const auto edited = std::make_shared<Contents>(*contents_);
+    set_inputs(edited->decoded.graph, numbers);
     return Model(edited);
 }
 

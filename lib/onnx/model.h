@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -70,11 +71,18 @@ public:
     /// among its weights(). It comes after with_weights_found().
     Model with_adapters(const LoraOptions& options) const;
 
+    /// The same model with floats in place of the wanted weights of a QDQ model, among its weights(). They
+    /// are saved as integers again. It comes after with_adapters().
+    Model with_latent_weights(const std::function<bool(const Weight&)>& is_wanted) const;
+
+    /// The same model with a constant in graph() for each of these inputs. The trained model still has them.
+    Model with_inputs_set(const std::map<std::string, double>& numbers) const;
+
     /// The same model, for whole sequences: graph() has no inputs for a cache of keys and values, and runs as
     /// with an empty one. The trained model still has them.
     Model with_empty_cache() const;
 
-    /// What those four guessed and did, a sentence each, for the user to see.
+    /// What those guessed and did, a sentence each, for the user to see.
     const std::vector<std::string>& notes() const;
 
     /// Null where it has none.

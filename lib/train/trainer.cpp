@@ -68,6 +68,8 @@ Feed with_others(Feed part, const std::string& rows) {
 void copy_rows(const Tensor& batch, const Rows& rows, const std::string& target, int64_t examples,
                Arrays& all) {
     Extents shape = batch.shape();
+    if (rows.size() == 1 && !shape.empty() && shape.front() != 1)
+        shape.insert(shape.begin(), 1);  // a whole graph
     if (shape.empty() || shape.front() != std::ssize(rows))
         throw bad_input("'{}' is {} for a batch of {}; choose a --target with the examples on axis 0", target,
                         format_extents(shape), rows.size());

@@ -39,8 +39,29 @@ bool only_rearranges(Value x) {
 /// The node again, on another input. No value gives no value.
 Value reapplied(const Node& node, Value input) { return input ? node.graph->add(node.op, {input}) : input; }
 
+/// x, from the levels of x / scale. They are `held + where(..., steps - stop_gradient(steps), 0)`.
+Value before_levels(Value levels) {
+    const Node& node = levels.node();
+    if (only_rearranges(levels)) return reapplied(node, before_levels(node.input()));
+    if (!is_pointwise(levels, ScalarOp::Add) || !is_pointwise(node.input(1), ScalarOp::Where)) return {};
+    const Value slope = node.input(1).node().input(1);
+    if (!is_pointwise(slope, ScalarOp::Sub) || !made_by<op::StopGradient>(slope.node().input(1))) return {};
+    const Value steps = slope.node().input();
+    return is_pointwise(steps, ScalarOp::Div) ? steps.node().input() : Value();
+}
+
+/// `x` before it was quantized and dequantized, or else `x` itself.
+Value unrounded(Value x) {
+    if (!is_pointwise(x, ScalarOp::Mul) || x.node().input(1).rank() > 0) return x;
+    const Value centred = x.node().input();
+    const Value before =
+        before_levels(is_pointwise(centred, ScalarOp::Sub) ? centred.node().input() : centred);
+    return before && before.type() == x.type() ? unrounded(before) : x;
+}
+
 /// `x` as it would be without a final Softmax or LogSoftmax along the axis; no value where it has none.
 Value without_softmax(Value x, int axis) {
+    x = unrounded(x);
     const Node& node = x.node();
     if (node.op == op::Softmax{axis} || node.op == op::LogSoftmax{axis}) return node.input();
     if (!only_rearranges(x)) return {};
@@ -49,6 +70,7 @@ Value without_softmax(Value x, int axis) {
 }
 
 Value without_sigmoid(Value x) {
+    x = unrounded(x);
     if (is_pointwise(x, ScalarOp::Sigmoid)) return x.node().input();
     return only_rearranges(x) ? reapplied(x.node(), without_sigmoid(x.node().input())) : Value();
 }
@@ -59,14 +81,23 @@ Value complemented(Value x) {
     return match(x, 1 - p) && p->shape() == x.shape() ? *p : Value();
 }
 
+/// 1 where a sum is zero, or a multiple of that: scikit-learn's way to keep from dividing by it.
+bool flags_zeros(Value x) {
+    if (is_pointwise(x, ScalarOp::Mul) && uniform_number(x.node().input(1))) x = x.node().input();
+    if (!is_pointwise(x, ScalarOp::Cast) || !is_pointwise(x.node().input(), ScalarOp::Not)) return false;
+    const Value is_nonzero = x.node().input().node().input();
+    return is_pointwise(is_nonzero, ScalarOp::Cast) && made_by<op::Reduce>(is_nonzero.node().input());
+}
+
 /// x, from the guards that keep it off 0 and 1: x + epsilon, max(x, epsilon), a clip, where(x == 0, 1, x).
 Value without_guards(Value x) {
+    x = unrounded(x);
     const Node& node = x.node();
     const auto is_near = [&](int input, double number) {
         return std::abs(uniform_number(node.input(input)).value_or(NAN) - number) <= negligible;
     };
-    const bool is_raised =
-        (is_pointwise(x, ScalarOp::Add) || is_pointwise(x, ScalarOp::Max)) && is_near(1, 0);
+    const bool is_raised = (is_pointwise(x, ScalarOp::Add) || is_pointwise(x, ScalarOp::Max)) &&
+                           (is_near(1, 0) || flags_zeros(node.input(1)));
     if (is_raised && node.input().shape() == x.shape()) return without_guards(node.input());
     if (!is_pointwise(x, ScalarOp::Where) || node.input(2).shape() != x.shape()) return x;
     const bool is_own_test = std::ranges::count(node.input().node().inputs, node.input(2)) > 0;
@@ -125,7 +156,7 @@ bool is_share_of_sum(Value x, int axis) {
     if (made_by<op::Expand>(sum)) sum = sum.node().input();
     sum = without_guards(sum);
     if (part.shape() != x.shape()) return false;
-    return sum == reduce_sum(part, {axis}) ||
+    return sum == reduce_sum(part, {axis}) || sum == reduce_sum(without_guards(part), {axis}) ||
            (sum == reduce_sum(abs(part), {axis}) && is_never_negative(part));
 }
 
@@ -169,6 +200,7 @@ Value widened(Value x) { return size_of(x.dtype()) < 4 ? cast(x, DType::F32) : x
 /// log(x), taken apart as far as the logits, so that a probability that underflows keeps its gradient.
 Value stable_log(Value x, int depth = deepest) {
     constexpr double smallest = 1e-30;
+    x = unrounded(x);
     const Node& node = x.node();
     const auto inner = [&](int input) { return stable_log(node.input(input), depth - 1); };
     const auto plain = [&] { return log(max(widened(x), smallest)); };

@@ -1,5 +1,6 @@
 #include "transform/widen.h"
 
+#include "ops/dequantize.h"
 #include "ops/pointwise.h"
 #include "ops/scan.h"
 #include "ops/sources.h"
@@ -20,6 +21,10 @@ Value widen(Graph& graph, const Node& node, const Values& inputs) {
     }
     if (const auto* stored = node.as<op::Constant>()) return constant(graph, stored->value.cast(DType::F64));
     if (is_pointwise(before, ScalarOp::Cast)) return cast(inputs[0], DType::F64);
+    if (node.as<op::Dequantize>()) {
+        const Values narrow{inputs[0], cast(inputs[1], DType::F32), cast(inputs[2], DType::F32)};
+        return cast(graph.add(node.op, narrow), DType::F64);
+    }
     return cast(graph.add(node.op, inputs), DType::F64);  // random numbers are always float32
 }
 

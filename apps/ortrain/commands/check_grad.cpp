@@ -24,7 +24,8 @@ void print_row(const SlopeCheck& check) {
 void check_grad(const CheckGradOptions& options) {
     require_model(options.model, "check-grad");
     const Log log = console_log();
-    const TaskPtr task = open_task(ModelSource::open(options.model), options.settings, log);
+    const TaskPtr task = open_task(ModelSource::open(options.model), options.settings, options.check.data,
+                                   options.check.format, log);
     const auto on_check = [&](const SlopeCheck& check) {
         if (!options.json) print_row(check);
     };

@@ -90,7 +90,7 @@ bool Layers::pass(const OnnxNode& node, Trail& trail, int steps_left) const {
 
 std::optional<Layer> Layers::as_product(const OnnxNode& node) const {
     if (!has_input(node, 0) || !has_input(node, 1) || result_of(node).empty()) return std::nullopt;
-    if (node.op_type == "MatMulNBits") return as_packed_product(node);
+    if (has_packed_weight(node)) return as_packed_product(node);
     if (!is_one_of(node, {"MatMul", "Gemm", "FusedMatMul", "FusedGemm"})) return std::nullopt;
     const size_t slot = flow_.varies(node.inputs[0]) ? 1 : 0;
     const std::optional<Trail> weight = trace(node.inputs[slot]);
@@ -109,7 +109,8 @@ std::optional<Layer> Layers::as_packed_product(const OnnxNode& node) const {
     const std::optional<Trail> scales = has_input(node, 2) ? trace(node.inputs[2]) : std::nullopt;
     const auto inputs = attribute_or<int64_t>(node, "K", 0);
     const auto outputs = attribute_or<int64_t>(node, "N", 0);
-    if (!weight || !scales || inputs <= 0 || outputs <= 0) return std::nullopt;
+    if (!weight || !scales || inputs <= 0 || outputs <= 0 || attribute_or<int64_t>(node, "transB", 1) == 0)
+        return std::nullopt;
     weight->dtype = scales->dtype;
     return Layer{&node, 1, *weight, true, inputs, outputs};
 }

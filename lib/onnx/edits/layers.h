@@ -26,6 +26,8 @@ struct Layer {
     bool by_rows = false;  ///< whether axis 0 of the stored weight counts the outputs
     int64_t inputs = 0;    ///< that each output sums
     int64_t outputs = 0;
+
+    bool is_convolution() const { return is_one_of(*node, {"Conv", "FusedConv"}); }
 };
 
 /// Finds the linear layers of a graph and its subgraphs. It points into the graph.
@@ -72,6 +74,8 @@ T attribute_or(const OnnxNode& node, std::string_view name, const T& fallback) {
     const T* value = found == node.attributes.end() ? nullptr : std::get_if<T>(&found->second);
     return value ? *value : fallback;
 }
+
+inline bool has_packed_weight(const OnnxNode& node) { return is_one_of(node, {"MatMulNBits", "MatMulBnb4"}); }
 
 inline bool has_flag(const OnnxNode& node, std::string_view name) {
     return attribute_or<int64_t>(node, name, 0) != 0;

@@ -20,7 +20,14 @@ struct Group {
     Names tensors;  ///< the weight and its tied copies
     Names names;    ///< all that a pattern may call it
     bool is_head = false;
+
+    bool is_convolution() const { return layers.front().is_convolution(); }
 };
+
+std::optional<Layer> as_layer(const OnnxNode& node, const Layers& layers) {
+    const std::optional<Layer> product = layers.as_product(node);
+    return product ? product : layers.as_convolution(node);
+}
 
 bool is_factor_of_an_adapter(const std::string& name) {
     return name.find(a_ending) != std::string::npos || name.find(b_ending) != std::string::npos;
@@ -40,7 +47,7 @@ std::vector<Group> find_groups(const Layers& layers, const std::vector<Weight>& 
     std::vector<Group> groups;
     std::map<std::pair<std::string, bool>, size_t> numbers;  // by the original, and whether it lies by rows
     for (const OnnxNode* node : layers.flow().nodes()) {
-        const std::optional<Layer> layer = layers.as_product(*node);
+        const std::optional<Layer> layer = as_layer(*node, layers);
         if (!layer) continue;
         const std::string& name = layer->weight.name();
         const Weight* weight = by_name.contains(name) ? by_name.at(name) : nullptr;
@@ -64,7 +71,7 @@ std::vector<Group> find_groups(const Layers& layers, const std::vector<Weight>& 
 void add_heads(const std::string& output, const Layers& layers, std::set<const OnnxNode*>& heads) {
     const Dataflow& flow = layers.flow();
     for (const OnnxNode* node = flow.producer(output); node != nullptr;) {
-        if (layers.as_product(*node)) return void(heads.insert(node));
+        if (as_layer(*node, layers)) return void(heads.insert(node));
         for (const OnnxGraph* branch :
              node->op_type == "If" ? subgraphs_of(*node) : std::vector<const OnnxGraph*>()) {
             const size_t slot = std::ranges::find(node->outputs, output) - node->outputs.begin();
@@ -99,17 +106,23 @@ std::string display_name(const Layer& layer, const Layers& layers) {
     return name.empty() ? layer.weight.name() : name;
 }
 
-void check_pattern(const std::string& pattern, const std::vector<Group>& groups, const Layers& layers) {
-    Names known;
-    for (const Group& group : groups) {
-        if (matches(pattern, group)) return;
-        known.push_back(display_name(group.layers.front(), layers));
+/// A pattern reaches convolutions only where it matches no linear layer.
+std::vector<const Group*> chosen_by(const std::string& pattern, const std::vector<Group>& groups,
+                                    const Layers& layers) {
+    for (const bool convolutions : {false, true}) {
+        std::vector<const Group*> chosen;
+        for (const Group& group : groups) {
+            if (group.is_convolution() == convolutions && matches(pattern, group)) chosen.push_back(&group);
+        }
+        if (!chosen.empty()) return chosen;
     }
+    Names known;
+    for (const Group& group : groups) known.push_back(display_name(group.layers.front(), layers));
     if (pattern == "all" && !known.empty())
         throw bad_input(
             "--lora all leaves out the head, which is the model's only linear layer; use --lora '*'");
     const Names near = near_names(pattern, known);
-    throw bad_input("--lora '{}' matches no weight of a MatMul or a Gemm; {}", pattern,
+    throw bad_input("--lora '{}' matches no weight of a MatMul, a Gemm or a Conv without groups; {}", pattern,
                     !near.empty() ? fmt::format("did you mean '{}'?", fmt::join(near, "' or '"))
                     : !known.empty()
                         ? fmt::format("the model has {}, such as '{}'", known.size(), known.front())
@@ -142,9 +155,15 @@ public:
         const double scale = adapter_.scale * attribute_or(node_, "alpha", 1.0);
         if (node_.op_type == "FusedGemm") {
             write_as_addend(scale);
+        } else if (node_.op_type == "FusedConv") {  // whose fourth input is added before its activation
+            OnnxNode node = node_;
+            node.inputs.resize(4);
+            node.inputs[3] = low_rank_conv(scale);
+            writer_.add_copy(std::move(node));
         } else {
             const std::string base = writer_.add_copy(node_);
-            writer_.add("Add", {base, low_rank_matmul(scale)});
+            writer_.add("Add",
+                        {base, layer_.is_convolution() ? low_rank_conv(scale) : low_rank_matmul(scale)});
         }
         writer_.replace(node_);
     }
@@ -165,10 +184,30 @@ private:
     /// The scale goes between the two matmuls, where there are the fewest numbers.
     std::string low_rank_matmul(double scale) {
         const std::string x = writer_.cast(node_.inputs[1 - layer_.slot], layer_.weight.dtype, dtype_);
-        std::string narrow = first_matmul(x);
-        if (scale != 1)
-            narrow = writer_.add("Mul", {narrow, writer_.constant(Tensor::scalar(dtype_, scale))});
+        const std::string narrow = scaled(first_matmul(x), scale);
         return writer_.cast(writer_.add("MatMul", operands(narrow, adapter_.b)), dtype_, layer_.weight.dtype);
+    }
+
+    /// A slides as the layer's own kernel does, and B mixes its channels.
+    std::string low_rank_conv(double scale) {
+        const auto kernel = [&](const std::string& factor, const Extents& shape) {
+            return writer_.add("Reshape", {writer_.add("Transpose", {factor}),
+                                           writer_.constant(Tensor::of({std::ssize(shape)}, shape))});
+        };
+        Extents down = layer_.weight.stored.shape();
+        Extents up(down.size(), 1);
+        up[0] = layer_.outputs;
+        down[0] = up[1] = -1;
+        PatchWriter::Attributes sliding = node_.attributes;
+        std::erase_if(sliding, [](const auto& entry) { return entry.first.starts_with("activation"); });
+        const std::string x = writer_.cast(node_.inputs[0], layer_.weight.dtype, dtype_);
+        const std::string narrow = scaled(writer_.add("Conv", {x, kernel(adapter_.a, down)}, sliding), scale);
+        return writer_.cast(writer_.add("Conv", {narrow, kernel(adapter_.b, up)}), dtype_,
+                            layer_.weight.dtype);
+    }
+
+    std::string scaled(const std::string& x, double scale) {
+        return scale == 1 ? x : writer_.add("Mul", {x, writer_.constant(Tensor::scalar(dtype_, scale))});
     }
 
     /// The branch's first matmul rearranges the activations as the layer does.
@@ -208,6 +247,7 @@ Adapter write_adapter(const Group& group, const Layers& layers, const LoraOption
     Adapter adapter{is_one_module ? module : "", writer.fresh_name(fmt::format("{}{}", stem, a_ending)),
                     writer.fresh_name(fmt::format("{}{}", stem, b_ending)),
                     options.alpha / static_cast<double>(options.rank)};
+    if (first.is_convolution()) adapter.kernel = first.weight.stored.shape();
 
     // As in PEFT, the branch of a layer in fp16 or bf16 is in float32.
     const DType dtype = first.weight.dtype == DType::F64 ? DType::F64 : DType::F32;
@@ -237,16 +277,19 @@ LoraEdit design_adapters(const Decoded& model, const std::vector<Weight>& weight
     const Layers layers(model.graph);
     std::vector<Group> groups = find_groups(layers, weights, head);
     mark_heads(groups, model.graph, layers);
-    for (const std::string& pattern : options.patterns) check_pattern(pattern, groups, layers);
+    std::set<const Group*> chosen;
+    for (const std::string& pattern : options.patterns)
+        std::ranges::copy(chosen_by(pattern, groups, layers), std::inserter(chosen, chosen.end()));
+    const bool has_convolutions = std::ranges::any_of(chosen, &Group::is_convolution);
+    const int64_t candidates =
+        has_convolutions ? std::ssize(groups) : std::ranges::count(groups, false, &Group::is_convolution);
 
     LoraEdit edit;
     PatchWriter writer(model.graph, model.opset);
     Names quantized;
     Names shared;
     for (const Group& group : groups) {
-        if (std::ranges::none_of(options.patterns,
-                                 [&](const auto& pattern) { return matches(pattern, group); }))
-            continue;
+        if (!chosen.contains(&group)) continue;
         const bool is_quantized =
             std::ranges::any_of(group.layers, [](const Layer& layer) { return layer.weight.quantized; });
         Adapter& adapter = edit.adapters.emplace_back(write_adapter(group, layers, options, writer));
@@ -257,9 +300,9 @@ LoraEdit design_adapters(const Decoded& model, const std::vector<Weight>& weight
         patch.replacements.merge(writer.patch().replacements);
         patch.initializers.merge(writer.patch().initializers);
     }
-    edit.notes.push_back(
-        fmt::format("LoRA: {} of the {} linear layers' weights get adapters, of rank {} and alpha {}",
-                    edit.adapters.size(), groups.size(), options.rank, options.alpha));
+    edit.notes.push_back(fmt::format(
+        "LoRA: {} of the {} {}layers' weights get adapters, of rank {} and alpha {}", edit.adapters.size(),
+        candidates, has_convolutions ? "" : "linear ", options.rank, options.alpha));
     note_kept(quantized, "quantized weights", edit.notes);
     note_kept(shared, "weights that are tied to other uses", edit.notes);
     return edit;

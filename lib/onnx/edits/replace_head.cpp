@@ -11,10 +11,10 @@ struct OldHead {
     Layer layer;
     std::vector<Dataflow::Reader> tail;  ///< in order, each with the input by which the scores arrive
 
-    bool is_convolution() const { return is_one_of(*layer.node, {"Conv", "FusedConv"}); }
+    bool is_convolution() const { return layer.is_convolution(); }
 };
 
-size_t bias_slot(const OnnxNode& layer) { return layer.op_type == "MatMulNBits" ? 5 : 2; }
+size_t bias_slot(const OnnxNode& layer) { return has_packed_weight(layer) ? 5 : 2; }
 
 bool pools(const OnnxNode& node) {
     return is_one_of(node, {"GlobalAveragePool", "GlobalMaxPool", "AveragePool", "ReduceMean"});
@@ -110,7 +110,7 @@ private:
 
     std::string fresh_weight() {
         const Layer& layer = old_.layer;
-        const bool is_packed = layer.node->op_type == "MatMulNBits";
+        const bool is_packed = has_packed_weight(*layer.node);
         const bool loses_transpose = layer.weight.transposed && !is_reusable(layer.weight);
         edit_.head.by_rows = !is_packed && layer.by_rows != loses_transpose;
         Extents shape = old_.is_convolution() ? layer.weight.stored.shape() : Extents(2, layer.inputs);
@@ -142,7 +142,7 @@ private:
                 fresh_bias(old.inputs[bias],
                            old_.layer.slot == 0 ? Extents{options_.outputs, 1} : Extents{options_.outputs});
         }
-        if (old.op_type == "MatMulNBits") {
+        if (has_packed_weight(old)) {
             const std::string scores = writer_.add("MatMul", {node.inputs[0], node.inputs[1]});
             if (has_input(old, bias)) writer_.add("Add", {scores, node.inputs[bias]});
         } else {

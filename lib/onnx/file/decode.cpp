@@ -6,6 +6,7 @@
 
 #include "base/limits.h"
 #include "onnx/file/functions.h"
+#include "onnx/file/linear_models.h"
 #include "onnx/file/node_order.h"
 #include "onnx/file/unique_names.h"
 
@@ -169,6 +170,8 @@ private:
         define_outputs(proto.node(), scope);
         for (const onnx::NodeProto& node : proto.node()) {
             add_node(node, scope, graph.nodes);
+            if (is_linear_model(node.op_type()) && !functions_.called_by(node))
+                add_linear_weights(proto, node, scope, graph);
             if (node.op_type() == "Constant" && node.output_size() == 1)
                 note_home(proto, node.output(0), scope);
         }
@@ -180,6 +183,20 @@ private:
         }
         sort_nodes(graph.nodes);
         return graph;
+    }
+
+    /// For the node that was added last.
+    void add_linear_weights(const onnx::GraphProto& home, const onnx::NodeProto& proto, const Scope& scope,
+                            OnnxGraph& graph) {
+        OnnxNode& node = graph.nodes.back();
+        if (node.inputs.size() != 1 || node.outputs.empty()) return;
+        for (const auto& [attribute, value] : linear_weights_of(node)) {
+            const std::string& name = node.inputs.emplace_back(unique_.take(node.name + "." + attribute));
+            graph.initializers[name] = value;
+            if (!scope.frame.function)
+                result_.homes[name] = {graph_numbers_.at(&home),
+                                       home_of_attribute(proto.output(0), attribute)};
+        }
     }
 
     Attribute decode_attribute(const onnx::AttributeProto& attribute, const Scope& scope) {
@@ -257,10 +274,13 @@ private:
     }
 
     void note_stored_type(const std::string& name, const onnx::TensorProto& tensor) {
-        if (has_nibbles(tensor)) narrow_types_[name] = tensor.data_type();
+        if (!has_nibbles(tensor)) return;
+        narrow_types_[name] = tensor.data_type();
+        result_.nibbles.insert(name);
     }
 
-    /// A zero point of 4 bits is read as bytes, so its QuantizeLinear has to be told where to saturate.
+    /// A zero point of 4 bits is read as bytes, so its QuantizeLinear has to be told where to saturate, and
+    /// a GatherBlockQuantized that its table is not packed.
     void keep_narrow_type(const onnx::NodeProto& proto, OnnxNode& node) {
         if (node.op_type == "Constant" && proto.attribute_size() == 1 && !node.outputs.empty()) {
             note_stored_type(node.outputs[0], proto.attribute(0).t());
@@ -269,6 +289,9 @@ private:
             narrow_types_.contains(node.inputs[2])) {
             node.attributes["output_dtype"] = narrow_types_.at(node.inputs[2]);
         }
+        if (node.op_type == "GatherBlockQuantized" && !node.inputs.empty() &&
+            narrow_types_.contains(node.inputs[0]))
+            node.attributes["ortrain.widened"] = int64_t{1};
     }
 
     /// The function's inputs become the call's, and so do those of its outputs that a node of its own

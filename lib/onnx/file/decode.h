@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 
 #include "onnx/file/stored.h"
@@ -24,6 +25,9 @@ struct Decoded {
 
     /// What PyTorch says a value was: "PARAMETER", "BUFFER" or "CONSTANT_TENSOR".
     std::map<std::string, std::string> declared_kinds;
+
+    /// The tensors that the file stores in four bits, and `graph` in eight.
+    std::set<std::string> nibbles;
 
     std::string producer;
     int opset = 0;  ///< of the standard's domain; where the file imports none, one that it could

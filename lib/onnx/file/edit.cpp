@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "onnx/file/encoder.h"
+#include "onnx/file/linear_models.h"
 
 namespace ortrain {
 namespace {
@@ -53,6 +54,16 @@ void set_constant(StoredModel& model, NodeProto& node, const Tensor& value) {
     }
     node.mutable_attribute(0)->set_type(onnx::AttributeProto::TENSOR);
     model.assign(*node.mutable_attribute(0)->mutable_t(), value);
+}
+
+void set_linear_weights(NodeProto& node, const auto& find) {
+    if (!is_linear_model(node.op_type()) || node.output_size() == 0) return;
+    for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {
+        const Tensor* weight = find(home_of_attribute(node.output(0), attribute.name()));
+        if (!weight) continue;
+        const std::vector<float> numbers = attribute_numbers(*weight, attribute.floats_size());
+        attribute.mutable_floats()->Assign(numbers.begin(), numbers.end());
+    }
 }
 
 /// One input of one node of the main graph.
@@ -187,11 +198,15 @@ void patch_nodes(StoredModel& model, const Patch& patch) {
     nodes.Swap(&result);
 
     auto& imports = *model.proto().mutable_opset_import();
-    const auto is_standard = [](const auto& import) {
-        return import.domain().empty() || import.domain() == "ai.onnx";
-    };
-    if (encoder.opsets.contains("") && std::ranges::none_of(imports, is_standard))
-        imports.Add()->set_version(encoder.opsets[""]);
+    for (const auto& [domain, version] : encoder.opsets) {
+        const auto names_it = [&](const auto& import) {
+            return import.domain() == domain || (domain.empty() && import.domain() == "ai.onnx");
+        };
+        if (std::ranges::any_of(imports, names_it)) continue;
+        onnx::OperatorSetIdProto& added = *imports.Add();
+        if (!domain.empty()) added.set_domain(domain);
+        added.set_version(version);
+    }
 }
 
 void patch_initializers(StoredModel& model, const Patch& patch) {
@@ -250,6 +265,7 @@ void set_values(StoredModel& model, const std::map<Home, Tensor>& values) {
             const Tensor* value =
                 is(node, "Constant") && node.output_size() == 1 ? find(node.output(0)) : nullptr;
             if (value) set_constant(model, node, *value);
+            set_linear_weights(node, find);
         }
         // Training fills in the zeros of a sparse tensor.
         for (const auto& sparse : graph.sparse_initializer()) {

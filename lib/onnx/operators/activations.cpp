@@ -36,9 +36,16 @@ Value shrink(Call& call) {
     });
 }
 
-Value gelu_as_approximated(Call& call) {
-    return call.choice("approximate", {"none", "tanh"}) == "none" ? gelu(call.input())
-                                                                  : tanh_gelu(call.input());
+Value gelu_as_approximated(Call& call, Value x) {
+    return call.choice("approximate", {"none", "tanh"}) == "none" ? gelu(x) : tanh_gelu(x);
+}
+
+Value swish(Call& call, Value x) { return x * sigmoid(call.number("alpha", 1) * x); }
+
+template <Value (*activation)(Call&, Value)>
+Value gated(Call& call) {
+    require(may_be_equal(call.input(0).shape(), call.input(1).shape()), "its inputs must have one shape");
+    return cast(activation(call, widened(call.input(0))) * widened(call.input(1)), call.input().dtype());
 }
 
 Value plain_softmax(Value x, int axis) { return softmax(x, axis); }
@@ -67,12 +74,14 @@ OperatorTable activation_operators() {
         {"Elu", [](Call& c) { return elu(c.input(), c.number("alpha", 1)); }},
         {"Selu", selu},
         {"Celu", celu},
-        {"Gelu", gelu_as_approximated},
+        {"Gelu", [](Call& c) { return gelu_as_approximated(c, c.input()); }},
+        {"GeGLU", gated<gelu_as_approximated>},
         {"HardSigmoid", [](Call& c) {
             return hard_sigmoid(c.input(), c.number("alpha", 0.2), c.number("beta", 0.5));
         }},
         {"HardSwish", [](Value x) { return x * hard_sigmoid(x, 1.0 / 6, 0.5); }},
-        {"Swish", [](Call& c) { return c.input() * sigmoid(c.number("alpha", 1) * c.input()); }},
+        {"Swish", [](Call& c) { return swish(c, c.input()); }},
+        {"SwiGLU", gated<swish>},
         {"Softplus", softplus},
         {"Softsign", [](Value x) { return x / (1 + abs(x)); }},
         {"Mish", [](Value x) { return x * tanh(softplus(x)); }},

@@ -46,6 +46,9 @@ public:
     /// statistic that was imported as a constant stays as it is.
     virtual void update(Value statistic, const std::function<Value(Value)>& next) = 0;
 
+    /// The indices at which a vector of bools is true, of which only the run can tell the number.
+    virtual Value select(Value mask) = 0;
+
     /// The outputs of a subgraph, given its inputs. It sees the names that the node sees, their tensors
     /// passed through `capture` if there is one.
     using Capture = std::function<Value(Value)>;

@@ -58,6 +58,13 @@ Value tanh_gelu(Value x) {
     return 0.5 * x * (1 + tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * square(x))));
 }
 
+int packed_bits(Call& call, std::string_view name) {
+    const int64_t bits = call.integer(name, 4);
+    if (bits != 2 && bits != 4 && bits != 8)
+        throw unsupported("'{}' is {}, and must be 2, 4 or 8", name, bits);
+    return static_cast<int>(bits);
+}
+
 Value gemm(Call& call) {
     const auto operand = [&](int index, std::string_view transposed) {
         const Value matrix = call.input_of_rank(index, 2);

@@ -32,6 +32,9 @@ Value l2_norm(Value x, Axes axes);
 Value gelu(Value x);
 Value tanh_gelu(Value x);
 
+/// An attribute that says how many bits each packed number has: 2, 4 or 8, and 4 by default.
+int packed_bits(Call& call, std::string_view name);
+
 /// The Gemm operator, which reads the call's inputs and attributes.
 Value gemm(Call& call);
 

@@ -81,6 +81,12 @@ Value cosine_window(Call& call, double a0, double a1, double a2) {
     return cast(a0 - a1 * cos(t) + a2 * cos(2 * t), call.dtype("output_datatype", DType::F32));
 }
 
+/// Opset 29 made the coefficients attributes, and rounded their defaults.
+Value hamming_window(Call& call) {
+    if (call.opset() < 29) return cosine_window(call, 25.0 / 46, 21.0 / 46, 0);
+    return cosine_window(call, call.number("alpha", 0.54), call.number("beta", 0.46), 0);
+}
+
 /// Triangles between spectrogram bins that lie evenly on the mel scale.
 Value mel_weight_matrix(Call& call) {
     const int64_t bands = call.input_integer(0);
@@ -110,8 +116,7 @@ OperatorTable generator_operators() {
         {"Range", range, no_gradient},
         {"EyeLike", eye_like, no_gradient},
         {"HannWindow", [](Call& call) { return cosine_window(call, 0.5, 0.5, 0); }, no_gradient},
-        {"HammingWindow", [](Call& call) { return cosine_window(call, 25.0 / 46, 21.0 / 46, 0); },
-         no_gradient},
+        {"HammingWindow", hamming_window, no_gradient},
         {"BlackmanWindow", [](Call& call) { return cosine_window(call, 0.42, 0.5, 0.08); }, no_gradient},
         {"MelWeightMatrix", mel_weight_matrix, no_gradient},
     };

@@ -88,21 +88,30 @@ Tensor nonzero_places(const Tensor& tensor) {
     return Tensor::of({std::ssize(places)}, places);
 }
 
+/// The same of a mask that only the run may know.
+Value nonzero_places(Call& call, Value mask) {
+    if (uniform_number(mask).value_or(0) != 0) return iota(call.graph(), product(mask.shape()));
+    if (const auto known = as_tensor(mask, call.options().evaluate))
+        return constant(call.graph(), nonzero_places(*known));
+    return call.surroundings().select(flatten(cast(mask, DType::Bool)));
+}
+
 Value compress(Call& call) {
     const Value x = call.has("axis") ? call.input() : flatten(call.input());
     const int axis = call.axis(x.rank(), 0);
-    const Tensor kept = nonzero_places(call.input_tensor(1));
-    require(kept.size() == 0 || kept.integer(kept.size() - 1) < x.dim(axis).upper_bound(),
-            "the condition is longer than the axis");
-    return gather(x, constant(call.graph(), kept), axis);
+    const Value kept = nonzero_places(call, call.input(1));
+    if (const auto* known = made_by<op::Constant>(kept); known && known->value.size() > 0) {
+        require(known->value.integer(known->value.size() - 1) < x.dim(axis).upper_bound(),
+                "the condition is longer than the axis");
+    }
+    return gather(x, kept, axis);
 }
 
 /// Old exporters spell a range as NonZero of ones.
 Value nonzero(Call& call) {
     const Value x = call.input().rank() == 0 ? flatten(call.input()) : call.input();
     Graph& graph = call.graph();
-    Value places = iota(graph, product(x.shape()));
-    if (uniform_number(x).value_or(0) == 0) places = constant(graph, nonzero_places(call.input_tensor(0)));
+    Value places = nonzero_places(call, x);
     Values coordinates(x.rank());
     for (int axis = x.rank() - 1; axis > 0; --axis) {
         const Value extent = dim_value(graph, x.dim(axis));

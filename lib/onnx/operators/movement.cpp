@@ -172,7 +172,9 @@ Value space_to_depth(Call& call) {
     const Dim block = block_size(call);
     const Shape blocks{x.dim(0), x.dim(1), floor_div(x.dim(2), block), block, floor_div(x.dim(3), block),
                        block};
-    return flatten(transpose(reshape(x, blocks), {0, 3, 5, 1, 2, 4}), 1, 4);
+    const Axes order =
+        call.choice("mode", {"DCR", "CRD"}) == "DCR" ? Axes{0, 3, 5, 1, 2, 4} : Axes{0, 1, 3, 5, 2, 4};
+    return flatten(transpose(reshape(x, blocks), order), 1, 4);
 }
 
 /// The element of an axis that stands at each position, inside the axis or out.

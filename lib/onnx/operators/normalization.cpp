@@ -128,7 +128,10 @@ Value mean_variance_normalize(Call& call) {
     const Value x = call.input();
     constexpr double least_deviation = 1e-9;
     const Axes axes = to_axes(call.integers("axes", {0, 2, 3}), x.rank());
-    return cast(normalize(widened(x), axes, least_deviation * least_deviation), x.dtype());
+    if (!call.has("epsilon"))
+        return cast(normalize(widened(x), axes, least_deviation * least_deviation), x.dtype());
+    const auto [mean, variance] = moments(widened(x), axes);
+    return cast((widened(x) - mean) / (sqrt(variance) + call.number("epsilon")), x.dtype());
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "onnx/operators/formulas.h"
+#include "onnx/operators/levels.h"
 #include "onnx/operators/table.h"
 #include "onnx/scalar_ops.h"
 #include "ops/ops.h"
@@ -67,7 +68,8 @@ Value convert(Call& call, DType dtype) {
     // Both concern 8-bit floats alone.
     call.ignore("saturate");
     call.ignore("round_mode");
-    return cast(call.input(), dtype);
+    const Value x = call.input();
+    return is_integer(x.dtype()) && is_float(dtype) ? from_levels(x, dtype) : cast(x, dtype);
 }
 
 /// Between integers of one width, a cast keeps the bits.
@@ -94,6 +96,8 @@ OperatorTable pointwise_operators() {
         {"Mean", [](Call& call) { return variadic<Add>(call) / call.input_count(); }},
         {"Clip", clip_between},
         {"Reciprocal", [](Value x) { return 1 / x; }},
+        {"Log1p", Log1p},
+        {"Expm1", Expm1},
         {"Erf", [](Value x) { return through_floats(x, erf); }},
         {"Cast", [](Call& call) { return convert(call, from_onnx_type(call.integer("to"))); }},
         {"CastLike", [](Call& call) { return convert(call, call.input(1).dtype()); }},

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "onnx/operators/levels.h"
 #include "onnx/operators/table.h"
 #include "ops/ops.h"
 #include "ops/scan.h"
@@ -74,6 +75,10 @@ struct Cell {
     Value recurrence_bias;
     std::span<const Activation> activations;
     std::optional<double> clip_at;
+    bool quantizes = false;
+
+    /// What a matmul reads of an input or a state.
+    Value factor(Value x) const { return quantizes ? DynamicLevels(x).dequantized() : x; }
 
     Value gates(Value x, int first, int count = 1) const {
         return slice(x, -1, hidden * first, hidden * count);
@@ -93,6 +98,7 @@ struct Architecture {
     std::vector<std::string> activations;
     Step step = nullptr;
     bool adds_recurrence_bias = false;  ///< in its step. Otherwise the projection holds both biases
+    bool quantizes = false;
 };
 
 Values plain_step(Call&, const Cell& cell, Value x, const Values& states) {
@@ -114,7 +120,7 @@ Values gru_step(Call& call, const Cell& cell, Value x, const Values& states) {
 }
 
 Values lstm_step(Call& call, const Cell& cell, Value x, const Values& states) {
-    const Value sums = x + matmul(states[0], cell.recurrence);
+    const Value sums = x + matmul(cell.factor(states[0]), cell.recurrence);
     const auto gate = [&](int index, Value memory) {
         const Value sum = cell.gates(sums, index);
         if (!call.has_input(7)) return cell.activate(0, sum);
@@ -188,12 +194,13 @@ private:
         Cell cell{direction, hidden_, matrix_transpose(recurrence), slice(biases, 0, width, width),
                   std::span(activations_).subspan(direction * count, count)};
         if (call_.has("clip")) cell.clip_at = call_.number("clip");
+        cell.quantizes = architecture_.quantizes;
 
         Scanned inputs;
         for (int i = 0; i < architecture_.states; ++i) inputs.states.push_back(initial_state(i, direction));
         Value bias = slice(biases, 0, 0, width);
         if (!architecture_.adds_recurrence_bias) bias = bias + cell.recurrence_bias;
-        inputs.sequences = {matmul(x_, matrix_transpose(weights)) + bias};
+        inputs.sequences = {matmul(cell.factor(x_), matrix_transpose(weights)) + bias};
         if (active_) inputs.sequences.push_back(active_);
         return scan(inputs, direction_ == "reverse" || direction == 1,
                     [&](const Scanned& given) { return advance(cell, given); });
@@ -221,7 +228,30 @@ private:
 };
 
 Values rnn(Call& call) { return Layer(call, {1, 1, {"Tanh"}, plain_step}).outputs(); }
-Values lstm(Call& call) { return Layer(call, {4, 2, {"Sigmoid", "Tanh", "Tanh"}, lstm_step}).outputs(); }
+
+template <bool quantizes = false>
+Values lstm(Call& call) {
+    return Layer(call, {4, 2, {"Sigmoid", "Tanh", "Tanh"}, lstm_step, false, quantizes}).outputs();
+}
+
+/// Its weights are transposed, with a scale and a zero point for each direction or for each of its columns.
+Values quantized_lstm(Call& call) {
+    const auto weights = [&](int index, int scale) {
+        const auto by_column = [&](int input) {
+            const Value numbers = cast(call.input(input), DType::F32);
+            return unsqueeze(numbers, numbers.rank() == 1 ? Axes{1, 2} : Axes{1});
+        };
+        const Value codes = cast(call.input_of_rank(index, 3), DType::F32);
+        return matrix_transpose((codes - by_column(scale + 1)) * by_column(scale));
+    };
+    Items inputs{call.input(), weights(1, 8), weights(2, 10)};
+    for (int index = 3; index < 8; ++index) inputs.push_back(call.item(index));
+    Call plain(call.node(), inputs, {}, call.surroundings());
+    Values outputs = lstm<true>(plain);
+    plain.check_all_read();
+    for (const auto& [name, value] : call.node().attributes) call.ignore(name);
+    return outputs;
+}
 
 Values gru(Call& call) {
     return Layer(call, {3, 1, {"Sigmoid", "Tanh"}, gru_step, call.flag("linear_before_reset")}).outputs();
@@ -229,6 +259,11 @@ Values gru(Call& call) {
 
 }  // namespace
 
-OperatorTable recurrent_operators() { return {{"RNN", rnn}, {"GRU", gru}, {"LSTM", lstm}}; }
+OperatorTable recurrent_operators() {
+    return {{"RNN", rnn},
+            {"GRU", gru},
+            {"LSTM", lstm<>},
+            {"DynamicQuantizeLSTM", quantized_lstm, Differentiable::Yes, "com.microsoft"}};
+}
 
 }  // namespace ortrain

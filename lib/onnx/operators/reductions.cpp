@@ -1,8 +1,11 @@
 // Reductions, running sums and products, and the losses.
 
+#include <cmath>
+
 #include "onnx/operators/formulas.h"
 #include "onnx/operators/table.h"
 #include "ops/ops.h"
+#include "ops/scan.h"
 
 namespace ortrain {
 namespace {
@@ -41,6 +44,21 @@ Value running(Call& call) {
         x = slice(pad_axis(x, axis, 1, 0, combine == Combine::Sum ? 0 : 1), axis, 0, x.dim(axis));
     x = cumulate(combine, x, axis);
     return backwards ? flip(x, axis) : x;
+}
+
+/// Step by step, since no one shift keeps every prefix from underflowing. Equal infinities do not subtract.
+Value log_cum_sum_exp(Call& call) {
+    const int axis = call.axis(call.input().rank(), 0);
+    const Value x = move_axis(widened(call.input()), axis, 0);
+    const Value nothing =
+        full(call.graph(), {x.dtype(), Shape(x.shape().begin() + 1, x.shape().end())}, -INFINITY);
+    const Scanned sums = scan({{nothing}, {x}}, false, [](const Scanned& step) -> Scanned {
+        const Value a = step.states[0];
+        const Value b = step.sequences[0];
+        const Value sum = max(a, b) + log1p(exp(-abs(where(equal(a, b), 0, a - b))));
+        return {{sum}, {sum}};
+    });
+    return cast(move_axis(sums.sequences[0], 0, axis), call.input().dtype());
 }
 
 /// The labels of a loss, whose scores have their classes on axis 1.
@@ -99,6 +117,7 @@ OperatorTable reduction_operators() {
         {"ReduceLogSumExp", reduction<in_floats<log_sum_exp>>},
         {"CumSum", running<Combine::Sum>},
         {"CumProd", running<Combine::Product>},
+        {"LogCumSumExp", log_cum_sum_exp},
         {"NegativeLogLikelihoodLoss", negative_log_likelihood},
         {"SoftmaxCrossEntropyLoss", softmax_cross_entropy},
     };

@@ -34,6 +34,9 @@ constexpr std::array families{
     fused_operators,
     fused_attention_operators,
     quantization_operators,
+    integer_layer_operators,
+    packed_weight_operators,
+    expert_operators,
 };
 // clang-format on
 

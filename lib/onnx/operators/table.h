@@ -77,5 +77,8 @@ OperatorTable attention_operators();
 OperatorTable fused_operators();
 OperatorTable fused_attention_operators();
 OperatorTable quantization_operators();
+OperatorTable integer_layer_operators();
+OperatorTable packed_weight_operators();
+OperatorTable expert_operators();
 
 }  // namespace ortrain

@@ -1,4 +1,4 @@
-// The operators of ai.onnx.ml that converters of scikit-learn pipelines put round a network.
+// The operators of ai.onnx.ml that converters of scikit-learn pipelines write.
 
 #include <cmath>
 
@@ -53,6 +53,84 @@ Value extract_features(Value x, Value indices) {
     return gather(x.rank() == 1 ? unsqueeze(x, {0}) : x, flatten(indices), -1);
 }
 
+/// Decoding makes inputs of the weights (file/linear_models.h).
+Value linear_scores(Call& call) {
+    call.ignore("coefficients");
+    call.ignore("intercepts");
+    if (!call.has_input(1)) {
+        throw unsupported("ortrain needs a row of coefficients and an intercept for each class or target");
+    }
+    const Value x = cast(call.input(), DType::F32);
+    const Value y = matmul(x.rank() == 1 ? unsqueeze(x, {0}) : x, matrix_transpose(call.input(1)));
+    return call.has_input(2) ? y + call.input(2) : y;
+}
+
+Value linear_regressor(Call& call) {
+    call.ignore("targets");
+    call.choice("post_transform", {"NONE"});
+    return linear_scores(call);
+}
+
+/// Labels that are text cannot be given, and no loss needs them.
+Values linear_classifier(Call& call) {
+    call.ignore("multi_class");
+    const Extents numbers = call.integers("classlabels_ints", {});
+    const size_t classes = numbers.size() + call.texts("classlabels_strings", {}).size();
+    const Value own = linear_scores(call);
+    const bool is_mirrored = classes == 2 && own.dim(1) == 1;
+    const Value scores = is_mirrored ? concat({-own, own}, 1) : own;
+
+    const std::string_view transform = call.choice("post_transform", {"NONE", "SOFTMAX", "LOGISTIC"});
+    Value y = transform == "SOFTMAX" ? softmax(scores, 1) : scores;
+    if (transform == "LOGISTIC") y = is_mirrored ? concat({1 - sigmoid(own), sigmoid(own)}, 1) : sigmoid(own);
+    if (numbers.empty()) return {Value(), y};
+    const Value best = flatten(top_k_indices(scores, 1, 1, true));
+    return {gather(constant(call.graph(), Tensor::of({std::ssize(numbers)}, numbers)), best, 0), y};
+}
+
+/// The scores, without the names of their classes.
+Value zip_map(Call& call) {
+    call.ignore("classlabels_int64s");
+    call.ignore("classlabels_strings");
+    return call.input();
+}
+
+void refuse_text(const Call& call, std::string_view attribute) {
+    if (call.has(attribute))
+        throw unsupported("ortrain takes no text here; number the categories before the model");
+}
+
+/// A category that it does not know gives zeros.
+Value one_hot_encode(Call& call) {
+    refuse_text(call, "cats_strings");
+    call.ignore("zeros");
+    const Extents categories = call.integers("cats_int64s");
+    const Value known = constant(call.graph(), Tensor::of({std::ssize(categories)}, categories));
+    return cast(equal(unsqueeze(cast(call.input(), DType::I64), {-1}), known), DType::F32);
+}
+
+Value encode_labels(Call& call) {
+    for (const char* name : {"keys_strings", "values_strings"}) refuse_text(call, name);
+    for (const char* name : {"default_string", "default_float", "default_int64"}) call.ignore(name);
+    const auto list = [&](const std::string& stem) {
+        if (!call.has(stem + "_floats")) {
+            const Extents integers = call.integers(stem + "_int64s");
+            return constant(call.graph(), Tensor::of({std::ssize(integers)}, integers));
+        }
+        const std::vector<double> floats = call.numbers(stem + "_floats");
+        return constant(call.graph(), Tensor::of({std::ssize(floats)}, floats).cast(DType::F32));
+    };
+    const Value keys = list("keys");
+    const Value values = list("values");
+    require(keys.shape() == values.shape(), "it needs a value for each key");
+    const Value x = unsqueeze(call.input(), {-1});
+    const Value matches = equal(x, keys) | (is_nan(x) & is_nan(keys));
+    const Value last = squeeze(reduce_max(where(matches, iota(call.graph(), keys.dim(0)), -1), {-1}), {-1});
+    const double fallback = is_float(values.dtype()) ? call.number("default_float", 0)
+                                                     : static_cast<double>(call.integer("default_int64", -1));
+    return gather(pad_axis(values, 0, 0, 1, fallback), last, 0);
+}
+
 }  // namespace
 
 OperatorTable tabular_operators() {
@@ -62,6 +140,11 @@ OperatorTable tabular_operators() {
         {"Normalizer", normalize_rows, Differentiable::Yes, domain},
         {"Imputer", impute, Differentiable::Yes, domain},
         {"ArrayFeatureExtractor", extract_features, Differentiable::Yes, domain},
+        {"LinearClassifier", linear_classifier, Differentiable::Yes, domain},
+        {"LinearRegressor", linear_regressor, Differentiable::Yes, domain},
+        {"ZipMap", zip_map, Differentiable::Yes, domain},
+        {"OneHotEncoder", one_hot_encode, Differentiable::No, domain},
+        {"LabelEncoder", encode_labels, Differentiable::No, domain},
         {"Binarizer", binarize, Differentiable::No, domain},
     };
 }

@@ -1,5 +1,6 @@
 #include "onnx/weights/roles.h"
 
+#include "onnx/file/linear_models.h"
 #include "onnx/weights/clones.h"
 #include "onnx/weights/names.h"
 #include "onnx/weights/transforms.h"
@@ -78,15 +79,19 @@ public:
         : model_(model),
           untied_(untied),
           has_parameter_initializers_(has_parameter_initializers),
-          is_torchscript_(model.producer == "pytorch" &&
-                          std::ranges::any_of(model.graph.nodes, [](const OnnxNode& node) {
-                              return node.name.starts_with('/');
-                          })) {}
+          is_torchscript_(
+              model.producer == "pytorch" &&
+              std::ranges::any_of(model.graph.nodes,
+                                  [](const OnnxNode& node) { return node.name.starts_with('/'); })),
+          ends_in_linear_model_(std::ranges::any_of(
+              model.graph.nodes, [](const OnnxNode& node) { return is_linear_model(node.op_type); })) {}
 
     Verdict review(const Dataflow::Stored& stored, uint32_t uses, Verdict by_use) const {
         const std::string name(stored.name);
         if (!model_.homes.contains(name)) return constant("stored inside a function");
         if (by_use.role == Role::Statistic || stored.value.size() == 0) return by_use;
+        if (model_.producer == "skl2onnx" && ends_in_linear_model_)
+            return uses & Use::Layer ? by_use : constant("fitted by an earlier step of the pipeline");
         // PyTorch declares these parameters too, where a module has only turned their gradient off.
         if (by_use.role == Role::Parameter || model_.declared_kinds.contains(name)) {
             if (const auto transform = fixed_transform(stored.value, uses & Use::Layer))
@@ -128,6 +133,7 @@ private:
     const std::set<std::string>& untied_;
     bool has_parameter_initializers_;
     bool is_torchscript_;
+    bool ends_in_linear_model_;
 };
 
 std::vector<std::string> aliases_of(std::string_view name, const Dataflow& flow) {

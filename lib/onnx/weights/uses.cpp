@@ -27,6 +27,12 @@ uint32_t use_of_slot(const OnnxNode& node, size_t slot) {
         {"MatMulNBits", ".....L"},
         {"DynamicQuantizeMatMul", "....L"},
         {"MatMulIntegerToFloat", "......L"},
+        {"MoE", "..LLLLLL"},
+        {"QMoE", "....L..L..L"},
+        {"GroupedMatMul", "FF.L"},
+        {"LinearClassifier", ".LL"},
+        {"LinearRegressor", ".LL"},
+        {"DynamicQuantizeLSTM", "...L.IIL"},
         {"RNN", ".LLL.I"},
         {"GRU", ".LLL.I"},
         {"LSTM", ".LLL.IIL"},
@@ -185,6 +191,9 @@ private:
         if (node.inputs.size() != 2) return Use::Operand;
 
         const std::string& other = node.inputs[1 - slot];
+        if (const OnnxNode* source = flow_.producer(other);
+            source && source->op_type == "DynamicQuantizeLinear")
+            return 0;  // the scale of a weight, times that of the activations
         if (flow_.is_raw_input(other) && scales_input(node, flow_.producer(other), ahead))
             return Use::InputScaling;
         const OnnxNode* layer = layers_.without_bias_behind(other);
