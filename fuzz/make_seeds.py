@@ -8,6 +8,7 @@ import json
 import re
 import struct
 import sys
+import wave
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -119,6 +120,25 @@ def tables() -> Files:
     )
 
 
+def series() -> Files:
+    for form in ["2024-03-{}T08:00:00.5+01:00", "{}/03/2024 1:05 PM", "Mon {}th March 24", "19{} Q2", "{}"]:
+        rows = [f"{form.format(day)},a,{'NA' if day == 12 else 'red'},{day}.5\n" for day in range(10, 19)]
+        yield ("date,unique_id,colour,y\n" + "".join(rows)).encode()
+
+
+def sounds() -> Files:
+    for channels, width in [(1, 1), (2, 2), (1, 3)]:
+        file = io.BytesIO()
+        with wave.open(file, "wb") as sound:
+            sound.setparams((channels, width, 8000, 0, "NONE", ""))
+            sound.writeframes(bytes(range(48)))
+        yield file.getvalue()
+
+
+def alphabets() -> Files:
+    yield "a\r\nch\n<unk>\n<space>\n\u00e9\n'\nE\u0301\n-\na\n".encode()
+
+
 def marked_texts() -> Files:
     asked = {"id": "1", "question": "a red", "answers": [{"text": "é red", "answer_start": 6}]}
     context = {"context": "a aaa é red a a a red"}
@@ -192,6 +212,9 @@ MAKERS = {
     "numpy": numpy_files,
     "idx": idx_files,
     "table": tables,
+    "series": series,
+    "sound": sounds,
+    "alphabet": alphabets,
     "marked-text": marked_texts,
     "tokenizer": tokenizers,
     "vocabulary": vocabularies,

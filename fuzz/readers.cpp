@@ -7,12 +7,16 @@
 #include "checkpoint/checkpoint.h"
 #include "data/batches.h"
 #include "data/bind.h"
+#include "data/encoders/alphabet.h"
 #include "data/encoders/answer_spans.h"
 #include "data/encoders/chat_template.h"
+#include "data/encoders/series_windows.h"
 #include "data/encoders/tagged_words.h"
+#include "data/flat_records.h"
 #include "formats/encoding.h"
 #include "formats/idx.h"
 #include "formats/safetensors.h"
+#include "formats/sound.h"
 #include "ort/checkpoint.h"
 #include "text/bert_vocabulary.h"
 #include "text/tokenizer.h"
@@ -121,6 +125,35 @@ void read_marked_text(std::string_view file) {
     }
 }
 
+/// For training with a split, and then to be continued.
+void read_series(std::string_view file) {
+    const MemoryFile table(file);
+    const SeriesRequest request{.window = 2, .output_for = [](const FieldSpec&) { return Extents{2}; }};
+    DataNeeds needs{{{"x", DType::F32, {2, FieldSpec::any}}}, DataNeeds::Labels::Numbers};
+    needs.encode = [&](const Records& records, Reading& reading) {
+        encode_series(FlatRecords(records), request, reading);
+    };
+    DataOptions options;
+    options.validation_split = 0.25;
+    const Dataset data = read_dataset(table.path(), DataUse::Training, options, needs);
+    gather_batch(data, needs);
+    options.preprocessing = data.preprocessing();
+    needs.labels = DataNeeds::Labels::None;
+    gather_batch(read_dataset(table.path(), DataUse::HeldOut, options, needs), needs);
+}
+
+/// At its own rate, since the resampler is a plugin.
+void read_sound(std::string_view file) {
+    const MemoryFile sound(file);
+    decode_sound(sound.path(), inspect_sound(sound.path()).rate, 1 << 14);
+}
+
+void read_alphabet(std::string_view file) {
+    const Alphabet alphabet = Alphabet::read(MemoryFile(file).path());
+    for (const bool is_speech : {true, false})
+        attempt([&] { alphabet.decode_path(alphabet.encode(file.substr(file.size() / 2), is_speech)); });
+}
+
 void read_tokenizer(std::string_view file) {
     const Tokenizer tokenizer = Tokenizer::parse(file);
     constexpr std::string_view text = " The baker's <s>ovens,  [MASK] 1234 Größe 面包 e\u0301 🥖\r\n";
@@ -184,6 +217,9 @@ const std::map<std::string, Reader, std::less<>>& readers() {
         {"numpy", read_arrays},
         {"idx", read_idx_file},
         {"table", read_table},
+        {"series", read_series},
+        {"sound", read_sound},
+        {"alphabet", read_alphabet},
         {"marked-text", read_marked_text},
         {"tokenizer", read_tokenizer},
         {"vocabulary", read_vocabulary},

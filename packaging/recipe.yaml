@@ -1,5 +1,5 @@
 # rattler-build build --recipe packaging/recipe.yaml --channel conda-forge
-# It has the CPU provider, and no plugin.
+# It has the CPU provider, and no plugin for GPUs.
 package:
   name: ortrain
   version: 0.1.0
@@ -26,6 +26,7 @@ requirements:
     - pkg-config
   host:
     - cli11 2.7.*
+    - eigen 5.*
     - flatbuffers 25.*
     - fmt 12.*
     - libabseil
@@ -35,10 +36,12 @@ requirements:
     - libonnx 1.22.*
     - libpng 1.6.*
     - libprotobuf 7.35.*
+    - libsndfile 1.2.*
     - libutf8proc 2.*
     - libzip 1.*
     - nlohmann_json 3.12.*
     - pcre2 10.*
+    - soxr 0.1.*
     - spdlog 1.17.*
     - tomlplusplus 3.*
     - xbyak 7.*

@@ -5,7 +5,7 @@ target_link_libraries(ortrain PRIVATE ortrain_commands ortrain_cases CLI11::CLI1
 
 set(built_with "\"${CMAKE_CXX_COMPILER_ID} C++ ${CMAKE_CXX_COMPILER_VERSION}\"")
 foreach(package ONNX Protobuf flatbuffers hwy xbyak libzip ZLIB libjpeg-turbo PNG PCRE2 utf8proc xxhash
-        nlohmann_json tomlplusplus CLI11 fmt spdlog)
+        sndfile soxr Eigen3 nlohmann_json tomlplusplus CLI11 fmt spdlog)
   if(NOT ${package}_VERSION)  # as older CMake's own modules name it
     set(${package}_VERSION ${${package}_VERSION_STRING})
   endif()

@@ -14,6 +14,8 @@ namespace ortrain {
 namespace {
 
 void refuse_other_tasks(const Task& task) {
+    if (transcribes(task.model))
+        throw bad_input("{} takes no prompt; use `ortrain predict --data FILE`", task.path.string());
     constexpr std::array<std::string_view, 4> writers{"", "causal-lm", "dpo", "seq2seq"};
     if (std::ranges::count(writers, task.name()) > 0) return;
     throw bad_input("{} is a model for {}, and writes no text; use `ortrain predict`", task.path.string(),

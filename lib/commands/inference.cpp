@@ -6,9 +6,11 @@
 #include "base/overwrite.h"
 #include "commands/generate.h"
 #include "commands/open_task.h"
+#include "commands/transcribe.h"
 #include "engine/options.h"
 #include "formats/elements.h"
 #include "tasks/registry.h"
+#include "tasks/seq2seq.h"
 #include "train/trainer.h"
 
 namespace ortrain {
@@ -50,7 +52,8 @@ std::string predict_texts(const TaskPtr& task, const PlanOptions& options,
     std::vector<std::filesystem::path> read = task->model.files();
     read.insert(read.end(), {options.data, options.format.tokenizer});
     refuse_overwrite("-o", output, read);
-    return deliver([&] { return answers_of(task, options, log); }, output);
+    const auto texts_of = transcribes(task->model) ? transcripts_of : answers_of;
+    return deliver([&] { return texts_of(task, options, log); }, output);
 }
 
 }  // namespace
@@ -66,7 +69,7 @@ Evaluation evaluate_model(const ModelSource& source, const InferenceOptions& opt
     const TaskPtr task = task_for(source, options, Work::Evaluate, log);
     const TrainingPlan plan = TrainingPlan::for_inference(task, Work::Evaluate, options.plan, log);
     Evaluation evaluation = Trainer(plan, log).evaluate(*plan.inference());
-    if (std::isfinite(evaluation.loss)) return evaluation;
+    if (std::isfinite(evaluation.loss)) return with_error_rates(std::move(evaluation), plan);
     throw over_limit("the loss on {} is {}; check the scale of the data, and that --loss suits the model",
                      options.plan.data.string(), std::isnan(evaluation.loss) ? "NaN" : "infinite");
 }

@@ -15,6 +15,11 @@ int64_t bytes_of(const std::vector<T>& elements) {
 
 }  // namespace
 
+std::string Contents::place_of(int64_t row) const {
+    if (lines.empty()) return files.empty() ? fmt::format("row {}", row) : files.at(row);
+    return fmt::format("line {}{}", lines.at(row), files.empty() ? "" : ": " + files.at(row));
+}
+
 Dataset::Dataset(Contents contents) : contents_(std::make_shared<const Contents>(std::move(contents))) {
     if (names().empty())
         throw bad_input("{} holds no arrays; save one for each input of the model", source());
@@ -50,9 +55,7 @@ std::vector<std::string> Dataset::names() const {
 }
 
 std::string Dataset::example_name(int64_t row) const {
-    if (!contents_->files.empty()) return contents_->files.at(row);
-    if (!contents_->lines.empty()) return fmt::format("line {}", contents_->lines.at(row));
-    return fmt::format("row {}", row);
+    return contents_->files.empty() ? place_of(row) : contents_->files.at(row);
 }
 
 int64_t Dataset::resident_bytes() const {

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <string>
 
+#include "data/batches.h"
 #include "data/lazy_array.h"
 #include "data/length_buckets.h"
 #include "data/options.h"
@@ -32,12 +33,17 @@ struct Contents {
     std::vector<int64_t> lines;
     std::vector<int64_t> records;  ///< numbered in order from 0, where one may make several examples
 
+    /// By DataOptions::validation_split, where a random one would let training see what validation asks.
+    std::optional<RowSplit> split;
+
     /// What a task's encoder keeps of the records, for scores and predictions in the user's terms.
     std::any originals;
 
     uint64_t lazy_hash = 0;  ///< of what the lazy arrays hold, and of the preprocessing
     int64_t lazy_bytes = 0;  ///< that they keep, and need to make one example
     int64_t loading_bytes = 0;
+
+    std::string place_of(int64_t row) const;
 };
 
 /// Named arrays with the same number of examples on axis 0. Copies share them.
@@ -74,6 +80,11 @@ public:
 
     /// "roses/1.jpg", "line 12" or "row 11"
     std::string example_name(int64_t row) const;
+
+    /// The same for a message: "line 12: 1.jpg", where a table lists the file.
+    std::string place_of(int64_t row) const { return contents_->place_of(row); }
+
+    const std::optional<RowSplit>& split() const { return contents_->split; }
 
     int64_t record_of(int64_t row) const {
         return contents_->records.empty() ? row : contents_->records[row];

@@ -45,6 +45,10 @@ struct DataNeeds {
 
     bool takes_words = false;  ///< so that a file with a word on each line is CoNLL
 
+    /// Whether the examples are sounds or images with a transcript each. They are made the model's input
+    /// before `encode` sees the records that list them.
+    bool transcribes = false;
+
     /// A task's own layout of records, in place of the built-in ones. It calls encoders on their columns.
     std::function<void(const Records&, Reading&)> encode;
 };

@@ -6,7 +6,7 @@ Names DataOptions::all_given_flags() const {
     Names flags;
     for (const Names& more :
          {ImageOptions::given_flags(), LabelOptions::given_flags(), FeatureOptions::given_flags(),
-          TextOptions::given_flags(), SourceOptions::given_flags()})
+          TextOptions::given_flags(), SourceOptions::given_flags(), SoundOptions::given_flags()})
         flags.insert(flags.end(), more.begin(), more.end());
     return flags;
 }
@@ -17,6 +17,7 @@ void declare(OptionSet& set, DataOptions& options) {
     declare(set, static_cast<SourceOptions&>(options));
     declare(set, static_cast<TextOptions&>(options));
     declare(set, static_cast<ImageOptions&>(options));
+    declare(set, static_cast<SoundOptions&>(options));
 }
 
 }  // namespace ortrain

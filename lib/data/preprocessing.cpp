@@ -17,6 +17,9 @@ std::string written(const Preprocessing& settled, int version) {
     if (settled.image) json["image"] = settled.image->to_json();
     for (const Feature& feature : settled.features) json["features"].push_back(feature.to_json(version));
     if (settled.text) json["text"] = settled.text->to_json(version);
+    if (settled.sound) json["sound"] = settled.sound->to_json();
+    if (version >= 2) put(json, "alphabet", settled.alphabet);
+    if (version >= 2 && settled.series) json["series"] = settled.series->to_json();
     return json.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
@@ -36,6 +39,11 @@ Preprocessing Preprocessing::parse(std::string_view text) {
         settled.LabelState::load(json);
         if (json.contains("image")) settled.image = ImageTransform::from_json(json.at("image"));
         if (json.contains("text")) settled.text = TextState::from_json(json.at("text"));
+        if (json.contains("sound")) settled.sound = SoundTransform::from_json(json.at("sound"));
+        if (json.contains("series")) settled.series = SeriesState::from_json(json.at("series"));
+        take(json, "alphabet", settled.alphabet);
+        if (json.contains("alphabet") && std::ranges::count(settled.alphabet, "") != 1)
+            throw damaged_record("its alphabet has no single blank");
         for (const Json& feature : json.value("features", Json::array()))
             settled.features.push_back(Feature::from_json(feature));
     } catch (const Json::exception& failure) {

@@ -1,13 +1,13 @@
 #include "data/dataset.h"
 #include "data/encoders/array_labels.h"
 #include "data/encoders/classes.h"
-#include "data/encoders/folder_labels.h"
-#include "data/encoders/image_files.h"
 #include "data/encoders/tokenizer_files.h"
+#include "data/read_media.h"
 #include "data/read_records.h"
 #include "data/sources/array_files.h"
 #include "data/sources/image_folder.h"
 #include "formats/hash.h"
+#include "formats/sound.h"
 
 namespace ortrain {
 namespace {
@@ -19,14 +19,27 @@ using Labels = DataNeeds::Labels;
 void read_files(const fs::path& path, Reading& reading) {
     if (!is_folder(path)) {
         const MappedFile file(path);
-        if (!is_image(file.bytes())) return read_records(path, file, reading);
-    } else if (takes_text(reading) || reading.needs.labels == Labels::NextTokens) {
+        if (!is_image(file.bytes()) && !has_sound_extension(path)) return read_records(path, file, reading);
+    } else if (!reading.needs.transcribes &&
+               (takes_text(reading) || reading.needs.labels == Labels::NextTokens)) {
         throw bad_input(
             "it is a folder, but text is read from one file; name a CSV, JSON Lines or text file");
     }
-    const ImageFolder folder = open_image_folder(path, reading);
-    encode_image_files(folder.path, folder.facts, reading);
-    if (reading.wants_labels()) encode_folder_labels(folder.path, reading);
+    read_unlisted_files(path, reading);
+}
+
+/// A table that lists the files may lie above the folders train, val and test, or in each.
+void read_files_or_list(const fs::path& path, Reading& reading) {
+    fs::path table = find_metadata(path, reading);
+    const fs::path part = table.empty() && is_folder(path) ? part_of_folder(path, reading) : path;
+    if (part != path) table = find_metadata(part, reading);
+    if (table.empty()) return read_files(part, reading);
+    expect_listed_files(table, reading);
+    try {
+        read_files(table, reading);
+    } catch (const Error& error) {
+        throw table == path ? error : error.within(table.lexically_relative(path).string());
+    }
 }
 
 bool holds_bytes(const Contents& contents) {
@@ -43,9 +56,10 @@ void warn_of_idle_flags(Reading& reading) {
 
 /// Arrays are fed as they are. A model that was trained on scaled numbers would misread raw ones.
 void refuse_unscaled_arrays(const Reading& reading) {
-    const auto is_scaled = [](const Feature& feature) { return feature.mean != 0 || feature.deviation != 1; };
+    const Preprocessing& settled = reading.settled;
     if (!reading.options.raw_features && !reading.options.as_version_1 &&
-        std::ranges::any_of(reading.settled.features, is_scaled)) {
+        std::ranges::any_of(settled.series ? settled.series->features : settled.features,
+                            &Feature::is_scaled)) {
         throw bad_input(
             "the model was trained on a table's standardised columns, and arrays are not; give it a table, "
             "or add --no-standardize if these are standardised already");
@@ -79,7 +93,7 @@ void take_arrays(Contents arrays, Reading& reading) {
 void take_files(const fs::path& path, Reading& reading) {
     const Preprocessing& settled = reading.settled;
     Contents& contents = reading.contents;
-    read_files(path, reading);
+    read_files_or_list(path, reading);
     warn_of_idle_flags(reading);
     contents.lazy_hash = hash_of(settled.fingerprinted(), contents.lazy_hash);
     name_classes(reading);
@@ -96,7 +110,7 @@ Dataset read_dataset(const fs::path& path, DataUse use, const DataOptions& optio
         throw bad_input("{} is an archive; unpack it, and name what it holds", path.string());
 
     Reading reading{use, options, needs, Preprocessing::parse(options.preprocessing)};
-    std::optional<Contents> arrays = read_array_files(path, use);
+    std::optional<Contents> arrays = has_sound_extension(path) ? std::nullopt : read_array_files(path, use);
     const std::string source = arrays ? arrays->source : path.string();
     try {
         arrays ? take_arrays(std::move(*arrays), reading) : take_files(path, reading);

@@ -25,4 +25,15 @@ void take(const nlohmann::json& object, const char* key, std::optional<DecimalMa
     mark = sign == "." ? DecimalMark::Point : DecimalMark::Comma;
 }
 
+void put(nlohmann::json& object, const char* key, std::optional<DateOrder> order) {
+    if (order) object[key] = date_order_names[static_cast<size_t>(*order)];
+}
+
+void take(const nlohmann::json& object, const char* key, std::optional<DateOrder>& order) {
+    if (!object.contains(key)) return;
+    const auto found = std::ranges::find(date_order_names, object.at(key).get<std::string>());
+    if (found == date_order_names.end()) throw damaged_record("an order of dates is unknown");
+    order = static_cast<DateOrder>(found - date_order_names.begin());
+}
+
 }  // namespace ortrain

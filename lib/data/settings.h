@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/wording.h"
+#include "data/dates.h"
 #include "data/numbers.h"
 
 /// What the *_settings files share. Each has an encoder's options, and its part of the record in a model.
@@ -31,5 +32,8 @@ void take(const nlohmann::json& object, const char* key, Value& value) {
 
 void put(nlohmann::json& object, const char* key, std::optional<DecimalMark> mark);
 void take(const nlohmann::json& object, const char* key, std::optional<DecimalMark>& mark);
+
+void put(nlohmann::json& object, const char* key, std::optional<DateOrder> order);
+void take(const nlohmann::json& object, const char* key, std::optional<DateOrder>& order);
 
 }  // namespace ortrain

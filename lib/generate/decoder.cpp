@@ -70,6 +70,7 @@ Decoder::Decoder(const ModelSetup& setup, int32_t padding, int64_t longest, cons
       padding_(padding),
       limit_(align_up(longest, block_length)) {
     for (const OnnxValue& input : inputs_) {
+        if (transcribes(setup.model) && reads_source(input.name)) continue;
         if (input.type->shape.size() != 2 || (is_float(input.type->dtype) && !has(input.name, "mask"))) {
             throw unsupported(
                 "{} takes '{}', of {}, but a prompt gives only tokens; export it with those alone",
@@ -81,6 +82,10 @@ Decoder::Decoder(const ModelSetup& setup, int32_t padding, int64_t longest, cons
         }
     }
     if (is_length_fixed_) return;
+    if (transcribes(setup.model)) {  // whose limit only a source of the right shape could show
+        limit_ = longest;
+        return;
+    }
     if (const int64_t most = token_limit(setup, {}, limit_)) limit_ = most;
     find_cache(setup);
 }
@@ -128,6 +133,12 @@ void Decoder::begin(Tokenizer::Ids source) {
                             source_width_);
         feeds_[input.name] = tensor_for(input, source_, 0, source_width_, padding_);
     }
+}
+
+void Decoder::begin(Feeds source) {
+    feeds_ = std::move(source);
+    past_ = encoded_width_ = source_width_ = 0;
+    for (const auto& [name, tensor] : feeds_) source_width_ += tensor.size();
 }
 
 /// The mask hides no padding here, since some models take the place of the first new token from its sum.

@@ -24,6 +24,9 @@ public:
     /// Forgets the last sequence. `source` is for a model with an encoder.
     void begin(Tokenizer::Ids source = {});
 
+    /// The same for an encoder that reads no tokens, with its inputs for one example.
+    void begin(Feeds source);
+
     /// Since begin(), each call's tokens go on from those of the last.
     Tensor next_logits(std::span<const int32_t> tokens);
 

@@ -23,14 +23,25 @@ TokenSampler sampler_for(const ModelSetup& setup, const SamplingOptions& options
             std::min(options.top_p.value_or(setting("top_p")), 1.0), options.seed};
 }
 
-std::set<int32_t> end_tokens(const ModelSetup& setup, const TextState& text) {
+std::set<int32_t> stated_tokens(const ModelSetup& setup, const char* key) {
     std::set<int32_t> tokens;
-    if (text.end_id) tokens.insert(*text.end_id);
-    const Json stated = ModelFiles(setup.path).json("generation_config.json")["eos_token_id"];
+    const Json stated = ModelFiles(setup.path).json("generation_config.json")[key];
     for (const Json& id : stated) {
-        if (id.is_number_unsigned()) tokens.insert(id.get<int32_t>());
+        if (id.is_number_unsigned() && id <= INT32_MAX) tokens.insert(id.get<int32_t>());
     }
     return tokens;
+}
+
+std::set<int32_t> end_tokens(const ModelSetup& setup, const TextState& text) {
+    std::set<int32_t> tokens = stated_tokens(setup, "eos_token_id");
+    if (text.end_id) tokens.insert(*text.end_id);
+    return tokens;
+}
+
+void suppress(const std::set<int32_t>& tokens, const Tensor& logits) {
+    for (const int32_t token : tokens) {
+        if (token < logits.size()) logits.elements<float>()[token] = -std::numeric_limits<float>::infinity();
+    }
 }
 
 }  // namespace
@@ -53,6 +64,8 @@ Generator::Generator(const ModelSetup& setup, const TextState& text, Tokenizer t
       start_(has_encoder(setup.model) ? std::optional(decoder_start(setup)) : std::nullopt),
       max_new_tokens_(std::min<int64_t>(options.max_new_tokens, 1 << 20)),
       stops_(end_tokens(setup, text)),
+      suppressed_(stated_tokens(setup, "suppress_tokens")),
+      suppressed_at_first_(stated_tokens(setup, "begin_suppress_tokens")),
       sampler_(sampler_for(setup, options)),
       decoder_(setup, text.padding_id.value_or(0), (start_ ? 1 : longest_prompt) + max_new_tokens_,
                provider) {}
@@ -64,7 +77,17 @@ bool Generator::write(Tokenizer::Ids prompt, const Listener& listener) {
         throw bad_input("the prompt has {} tokens, but the model takes {}; shorten it", tokens.size(),
                         limit());
     decoder_.begin(start_ ? std::move(prompt) : Tokenizer::Ids());
+    return go_on(std::move(tokens), listener);
+}
 
+std::string Generator::transcribe(Feeds source, Tokenizer::Ids opening) {
+    decoder_.begin(std::move(source));
+    std::string text;
+    go_on(std::move(opening), [&](std::string_view piece) { text += piece; });
+    return text;
+}
+
+bool Generator::go_on(Tokenizer::Ids tokens, const Listener& listener) {
     const size_t first = tokens.size();
     size_t told = 0;
     const auto tell = [&](bool is_last) {
@@ -76,6 +99,8 @@ bool Generator::write(Tokenizer::Ids prompt, const Listener& listener) {
     bool has_ended = false;
     while (!has_ended && std::ssize(tokens) - first < max_new_tokens_ && std::ssize(tokens) <= limit()) {
         const Tensor logits = decoder_.next_logits(tokens);
+        suppress(suppressed_, logits);
+        if (tokens.size() == first) suppress(suppressed_at_first_, logits);
         const int32_t next = sampler_.pick(logits.elements<const float>());
         has_ended = stops_.contains(next);
         if (!has_ended) tokens.push_back(next);

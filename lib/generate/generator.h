@@ -33,14 +33,21 @@ public:
     /// text itself.
     bool write(Tokenizer::Ids prompt, const Listener& listener);
 
+    /// What the model makes of a sound or an image, after those first tokens.
+    std::string transcribe(Feeds source, Tokenizer::Ids opening);
+
     /// The most tokens that the model takes, if that is less than was asked for.
     int64_t limit() const { return decoder_.limit(); }
 
 private:
+    bool go_on(Tokenizer::Ids tokens, const Listener& listener);
+
     Tokenizer tokenizer_;
     std::optional<int32_t> start_;  ///< of the decoder, in a model with an encoder
     int64_t max_new_tokens_;
     std::set<int32_t> stops_;
+    std::set<int32_t> suppressed_;
+    std::set<int32_t> suppressed_at_first_;
     TokenSampler sampler_;
     Decoder decoder_;
 };

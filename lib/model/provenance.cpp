@@ -58,7 +58,7 @@ std::string stored_preprocessing(const ModelSetup& setup) {
     if (stored.empty() || !setup.settings.new_head) return stored;
     // The body still wants its inputs as it had them. Labels and columns of text are the new data's.
     const Preprocessing old = Preprocessing::parse(stored);
-    Preprocessing kept{.image = old.image, .features = old.features};
+    Preprocessing kept{.image = old.image, .features = old.features, .sound = old.sound};
     if (const auto& text = old.text) {
         kept.text = {.tokenizer = text->tokenizer,
                      .max_length = text->max_length,

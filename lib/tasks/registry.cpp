@@ -9,6 +9,7 @@ const std::vector<const TaskKind*>& all_tasks() {
     static const std::vector<const TaskKind*> tasks{
         ORTRAIN_ENTRY(TaskKind, distill_task),   ORTRAIN_ENTRY(TaskKind, loss_graph_task),
         ORTRAIN_ENTRY(TaskKind, classify_task),  ORTRAIN_ENTRY(TaskKind, regress_task),
+        ORTRAIN_ENTRY(TaskKind, ctc_task),       ORTRAIN_ENTRY(TaskKind, forecast_task),
         ORTRAIN_ENTRY(TaskKind, tag_task),       ORTRAIN_ENTRY(TaskKind, qa_task),
         ORTRAIN_ENTRY(TaskKind, seq2seq_task),   ORTRAIN_ENTRY(TaskKind, masked_lm_task),
         ORTRAIN_ENTRY(TaskKind, causal_lm_task), ORTRAIN_ENTRY(TaskKind, embed_task),

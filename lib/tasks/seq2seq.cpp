@@ -9,6 +9,7 @@
 #include "formats/hash.h"
 #include "tasks/next_tokens.h"
 #include "tasks/registry.h"
+#include "tasks/speech.h"
 
 /// --task seq2seq: an encoder reads a source, and a decoder writes its target, such as a translation or a
 /// summary. In training the decoder is given the true tokens so far (Williams and Zipser, 1989).
@@ -19,12 +20,14 @@ constexpr const char* start_flag = "--decoder-start";
 
 struct Options {
     std::optional<int64_t> start;
+    std::string language;
 
     void declare(OptionSet& options) {
         // clang-format off
         options.add("Sequence to sequence", {
             single(start_flag, "ID", "The decoder's first token. Default: decoder_start_token_id of config.json",
                    start, any_integer, Match::Resume),
+            single(language_flag, "CODE", "That Whisper hears, such as en. Default: as its files say", language, any_text),
         });
         // clang-format on
     }
@@ -104,6 +107,15 @@ void encode(const Records& records, int32_t start, Reading& reading) {
                  shown(records.names()[*target]));
 }
 
+/// Once the sounds are the encoder's input, what is left to fill is the decoder's, as for any text.
+void encode_transcripts(const Records& records, const std::vector<FieldSpec>& decoder_inputs, int32_t start,
+                        const std::string& language, Reading& reading) {
+    reading.needs.inputs = decoder_inputs;
+    TextEncoder text(reading);
+    encode_targets(std::make_shared<const Tokens>(transcript_tokens(records, text, start, language, reading)),
+                   start, text, reading);
+}
+
 // The task.
 
 class Seq2Seq final : public Task {
@@ -118,10 +130,16 @@ public:
         }
         settings.task = "seq2seq";
         settings.task_options[start_flag] = {std::to_string(decoder_start(*this))};
+        const std::string given = options_in<Options>(settings).language;
+        if (!transcribes(model) && !given.empty())
+            throw bad_input("{} is for a model that hears speech; leave it out", language_flag);
+        if (transcribes(model)) language_ = language_of(*this, given);
+        if (!language_.empty()) settings.task_options[language_flag] = {language_};
     }
 
     void add_needs(DataNeeds& needs) const override {
         needs.labels = DataNeeds::Labels::NextTokens;
+        if (transcribes(model)) return add_needs_of_speech(needs);
         std::erase_if(needs.inputs,
                       [](const FieldSpec& input) { return input.name.starts_with(decoder_prefix); });
         needs.encode = [start = decoder_start(*this)](const Records& records, Reading& reading) {
@@ -140,6 +158,29 @@ public:
     Settings record() const override {
         return {.task = settings.task, .task_options = settings.task_options, .targets = settings.targets};
     }
+
+    ConfigChanges config_changes(const Head& /*answer*/, const Names& /*output_names*/) const override {
+        return language_changes(*this, language_);
+    }
+
+private:
+    void add_needs_of_speech(DataNeeds& needs) const {
+        const auto is_heard = [](const FieldSpec& input) { return !input.name.starts_with(decoder_prefix); };
+        const auto rest = std::ranges::stable_partition(needs.inputs, is_heard);
+        std::vector<FieldSpec> decoder_inputs(rest.begin(), rest.end());
+        for (FieldSpec& input : decoder_inputs) input.name.erase(0, decoder_prefix.size());
+        needs.inputs.erase(rest.begin(), rest.end());
+        needs.transcribes = true;
+        needs.token_limit = [most = decoder_positions(*this)](int64_t enough) {
+            return most < enough ? most : 0;
+        };
+        needs.encode = [decoder_inputs, start = decoder_start(*this), language = language_](
+                           const Records& records, Reading& reading) {
+            encode_transcripts(records, decoder_inputs, start, language, reading);
+        };
+    }
+
+    std::string language_;
 };
 
 bool claims(const ModelSetup& setup) {
@@ -151,6 +192,13 @@ bool claims(const ModelSetup& setup) {
 
 bool has_encoder(const Model& model) {
     return std::ranges::count(model.graph().inputs, "decoder_input_ids", &OnnxValue::name) > 0;
+}
+
+bool transcribes(const Model& model) {
+    const auto is_signal = [](const OnnxValue& input) {
+        return input.name == "input_features" || input.name == "input_values" || input.name == "pixel_values";
+    };
+    return has_encoder(model) && std::ranges::any_of(model.graph().inputs, is_signal);
 }
 
 int32_t decoder_start(const ModelSetup& setup) {

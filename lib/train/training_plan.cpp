@@ -18,6 +18,7 @@ void check_validation(const PlanOptions& options) {
 
 /// The windows on one record stay together, since they overlap and are scored as one.
 RowSplit split_records(const Dataset& data, double fraction, uint64_t seed) {
+    if (data.split()) return *data.split();
     const Rows held_out = split_rows(data.record_of(data.examples() - 1) + 1, fraction, seed).validation;
     RowSplit split;
     for (int64_t row = 0; row < data.examples(); ++row)
@@ -49,6 +50,7 @@ TrainingPlan::TrainingPlan(const Task& task, const PlanOptions& options) : optio
     step_options().check(task);
     options_.sizes.parts = checked_multiply(options.parallel.ranks, options.accumulated);
     options_.format.threads = options.provider.threads;
+    options_.format.validation_split = options.validation_split;
     check_sizes(task, options.sizes);
     check_sizes(task, task.settings.default_sizes);
 }

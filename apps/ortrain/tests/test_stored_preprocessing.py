@@ -21,4 +21,7 @@ def test_data_is_read_as_it_was_recorded(name, ortrain, tmp_path):
     # A checkpoint resumes only on data with the same fingerprint.
     job = ["run", f"{name}.onnx", *FLAGS[name], "--checkpoint", f"{name}.saved", "--resume", "--steps", 3]
     assert json.loads(ortrain(*job, "-o", "out.onnx", "--json").stdout)["resumed_steps"] == 2
-    assert preprocessing_of(tmp_path / "out.onnx") == preprocessing_of(SAMPLES / f"{name}.out.onnx")
+    record = preprocessing_of(tmp_path / "out.onnx")
+    for feature in record.get("features", []):  # the samples are from before missing values were filled
+        assert feature.pop("fill", feature.get("mean")) == feature.get("mean")
+    assert record == preprocessing_of(SAMPLES / f"{name}.out.onnx")

@@ -138,10 +138,25 @@ double ColumnStatistics::number(const Records::Row& row, size_t column) const {
                                                     : "not a number");
 }
 
+std::optional<double> ColumnStatistics::number_if_any(const Records::Row& row, size_t column) const {
+    const std::optional<double> value = read_number(row.text(column)).under(mark_of(column));
+    return value || is_missing(row.text(column)) ? value : number(row, column);
+}
+
 double ColumnStatistics::number_or_truth(const Records::Row& row, size_t column) const {
     const std::optional<bool> truth = holds_numbers(column) ? std::nullopt : read_truth(row.text(column));
     if (truth) return *truth ? 1 : 0;
     return number(row, column);
+}
+
+ColumnStatistics::Spread spread_of(std::span<const double> values) {
+    const auto count = static_cast<double>(values.size());
+    double offset = 0;  // from the first, so that equal values have no deviation at all
+    for (const double value : values) offset += (value - values.front()) / count;
+    const double mean = values.front() + offset;
+    double variance = 0;
+    for (const double value : values) variance += (value - mean) * (value - mean) / count;
+    return {mean, std::sqrt(variance)};
 }
 
 }  // namespace ortrain

@@ -23,6 +23,11 @@ public:
     int64_t rows() const { return rows_; }
     bool is_empty(size_t column) const { return tallies_[column].filled == 0; }
 
+    int64_t numbers(size_t column) const { return tallies_[column].numbers; }
+    bool has_missing(size_t column) const {
+        return tallies_[column].numbers + tallies_[column].words < rows_;
+    }
+
     /// Whether at least half of its values are. The others are then faults, and not categories.
     bool holds_numbers(size_t column) const;
 
@@ -40,6 +45,9 @@ public:
 
     /// A cell that holds no number is an Error with its line.
     double number(const Records::Row& row, size_t column) const;
+
+    /// The same, but nothing for a missing value.
+    std::optional<double> number_if_any(const Records::Row& row, size_t column) const;
 
     /// The same, but in a column of words true and false are 1 and 0.
     double number_or_truth(const Records::Row& row, size_t column) const;
@@ -82,5 +90,8 @@ private:
     std::vector<Tally> tallies_;  ///< by column
     int64_t rows_ = 0;
 };
+
+/// Of one value at least.
+ColumnStatistics::Spread spread_of(std::span<const double> values);
 
 }  // namespace ortrain

@@ -2,7 +2,10 @@
 
 #include <cmath>
 #include <numeric>
+#include <ranges>
+#include <set>
 
+#include "data/encoders/date_column.h"
 #include "data/encoders/number_fields.h"
 #include "data/words.h"
 
@@ -16,46 +19,18 @@ constexpr int64_t most_categories = 10'000;
 
 bool is_unnamed(const std::string& name) { return folded(name).starts_with("unnamed"); }
 
-bool is_key(const Feature& feature) {
-    const std::string name = folded(feature.column);
-    return is_unnamed(name) || name == "id" || name == "index" || name == "rownames" ||
-           name.ends_with("_id") || feature.column.ends_with("Id");
+/// A list that is shorter than the others is more likely a fault than a value that nobody knows.
+bool is_item_of_list(const Records& records, const std::string& name) {
+    const auto is_position = [](const auto& part) {
+        return read_whole_number({part.begin(), part.end()}).has_value();
+    };
+    return records.traits().is_typed &&
+           std::ranges::any_of(std::views::split(name, '.') | std::views::drop(1), is_position);
 }
 
-/// Each column as a number or as one-hot, before the model's width has its say. An empty one has no width.
-Features describe(const Records& records, Records::Columns columns, const ColumnStatistics& statistics,
-                  const DataOptions& options) {
-    std::erase_if(columns, [&](size_t column) {
-        return statistics.is_empty(column) && is_unnamed(records.names()[column]);
-    });
-    const Records::Columns forced = records.require_all(options.category_columns, "--category-column");
-    std::map<size_t, Dictionary> categories;
-    for (const size_t column : columns) {
-        if (statistics.is_empty(column) || !statistics.holds_numbers(column) ||
-            std::ranges::count(forced, column) > 0)
-            categories[column];
-    }
-    if (!categories.empty()) {
-        records.scan([&](const Records::Row& row) {
-            for (auto& [column, words] : categories) {
-                const std::string_view word = trimmed(row.text(column));
-                if (!word.empty() && words.size() <= most_categories) words.add(word);
-            }
-        });
-    }
-    Features features;
-    for (const size_t column : columns) {
-        Feature& feature = features.emplace_back(records.names()[column]);
-        if (!categories.contains(column)) {
-            if (!is_key(feature))  // which may yet be left out
-                statistics.refuse_all_missing(column, "add --ignore-column " + shown(feature.column));
-            continue;
-        }
-        feature.encoding = OneHot;
-        feature.categories = categories[column].words();
-        std::ranges::sort(feature.categories);
-    }
-    return features;
+bool holds_dates(std::span<const std::string> words) {
+    constexpr size_t sample_size = 200;
+    return are_dates(words.first(std::min(words.size(), sample_size)));
 }
 
 /// One way to settle what a table leaves open.
@@ -63,6 +38,8 @@ struct Choices {
     bool keys;    ///< columns such as "id" are features
     bool binary;  ///< two categories take one entry
     bool merged;  ///< 'Bern' and 'BERN' are one category
+    bool dates;   ///< are amounts, and not categories
+    bool flags;   ///< columns with missing values take one more entry
 };
 
 Features encoded(Features features, Choices choices) {
@@ -70,6 +47,9 @@ Features encoded(Features features, Choices choices) {
         return feature.width() == 0 || (!choices.keys && is_key(feature));
     });
     for (Feature& feature : features) {
+        feature.flagged &= choices.flags;
+        if (feature.encoding == Date && !choices.dates) feature.encoding = OneHot;
+        if (feature.encoding == Date) feature.categories.clear();
         if (choices.merged && feature.width() <= most_categories)
             feature.categories = merged_spellings(feature.categories);
         if (choices.binary && feature.categories.size() == 2) feature.encoding = Binary;
@@ -87,51 +67,94 @@ void note_left_out(const Features& all, const Features& kept, Reading& reading) 
                      listed(names));
 }
 
-/// The likeliest encoding of the columns that gives the model's width.
-Features fit_to(const FieldSpec& input, const Features& all, Reading& reading) {
-    const auto is_free_text = [](const Feature& feature) { return feature.width() > most_categories; };
-    for (const bool keys : {!reading.options.feature_columns.empty(), true}) {
-        for (const bool merged : {true, false}) {
-            for (const bool binary : {false, true}) {
-                Features features = encoded(all, {keys, binary, merged});
-                if (!shape_for(input.shape, width_of(features)) ||
-                    std::ranges::any_of(features, is_free_text))
-                    continue;
-                note_left_out(all, features, reading);
-                return features;
+/// The likeliest first.
+std::vector<Choices> all_choices(bool keeps_keys) {
+    std::vector<Choices> all;
+    for (const bool keys : {keeps_keys, true}) {
+        for (const bool dates : {true, false}) {
+            for (const bool merged : {true, false}) {
+                for (const bool binary : {false, true}) {
+                    for (const bool flags : {true, false})
+                        all.push_back({keys, binary, merged, dates, flags});
+                }
             }
         }
     }
-    throw misfit(all, input);
+    return all;
 }
 
-void standardise(Features& features, const Records& records, const ColumnStatistics& statistics,
-                 Reading& reading) {
-    const bool wanted = !reading.options.raw_features && reading.use == DataUse::Training;
-    Names numbers;
+/// It also settles their order.
+ColumnStatistics::Spread spread_of_dates(Feature& feature, const Records& records, size_t column,
+                                         const DataOptions& options) {
+    const DateColumn dates(records, column, options.date_order, std::nullopt);
+    feature.date_order = dates.order();
+    std::vector<double> all;
+    records.scan([&](const Records::Row& row) {
+        if (const std::optional<double> days = dates.days(row)) all.push_back(*days);
+    });
+    return spread_of(all);
+}
+
+void learn_scales(Features& features, const Records& records, const ColumnStatistics& statistics,
+                  const DataOptions& options) {
     for (Feature& feature : features) {
-        if (feature.encoding != Number) {
-            reading.note("{} is {}: {}", shown(feature.column),
-                         feature.encoding == OneHot ? "one-hot" : "0 or 1", listed(feature.categories));
-            continue;
-        }
-        numbers.push_back(feature.column);
-        if (!wanted) continue;
-        const ColumnStatistics::Spread spread =
-            statistics.spread(records.require(feature.column, "--feature-column"));
-        if (!std::isfinite(spread.deviation))
-            throw bad_input("the values of {} are too large to standardise; rescale them",
-                            shown(feature.column));
-        feature.mean = spread.mean;
-        feature.deviation = spread.deviation > 0 ? spread.deviation : 1;
+        if (!feature.is_amount()) continue;
+        const size_t column = records.require(feature.column, "--feature-column");
+        learn_scale(feature,
+                    feature.encoding == Date ? spread_of_dates(feature, records, column, options)
+                                             : statistics.spread(column),
+                    !options.raw_features);
+        if (is_item_of_list(records, feature.column)) feature.fill.reset();
     }
-    if (numbers.empty()) return;
-    reading.note("these features are {}: {}",
-                 wanted ? "standardised, which --no-standardize turns off" : "fed as they are",
-                 listed(numbers));
 }
 
 }  // namespace
+
+bool is_key(const Feature& feature) {
+    const std::string name = folded(feature.column);
+    return is_unnamed(name) || name == "id" || name == "index" || name == "rownames" ||
+           name.ends_with("_id") || feature.column.ends_with("Id");
+}
+
+Features describe_columns(const Records& records, Records::Columns columns,
+                          const ColumnStatistics& statistics, const DataOptions& options) {
+    std::erase_if(columns, [&](size_t column) {
+        return statistics.is_empty(column) && is_unnamed(records.names()[column]);
+    });
+    const Records::Columns forced = records.require_all(options.category_columns, "--category-column");
+    std::map<size_t, Dictionary> categories;
+    for (const size_t column : columns) {
+        if (statistics.is_empty(column) || !statistics.holds_numbers(column) ||
+            std::ranges::count(forced, column) > 0)
+            categories[column];
+    }
+    std::set<size_t> gapped;
+    if (!categories.empty()) {
+        records.scan([&](const Records::Row& row) {
+            for (auto& [column, words] : categories) {
+                const std::string_view word = trimmed(row.text(column));
+                if (word.empty()) gapped.insert(column);
+                if (!word.empty() && words.size() <= most_categories) words.add(word);
+            }
+        });
+    }
+    Features features;
+    for (const size_t column : columns) {
+        Feature& feature = features.emplace_back(records.names()[column]);
+        feature.flagged = statistics.has_missing(column) && !is_item_of_list(records, feature.column);
+        if (!categories.contains(column)) {
+            if (!is_key(feature))  // which may yet be left out
+                statistics.refuse_all_missing(column, "add --ignore-column " + shown(feature.column));
+            continue;
+        }
+        feature.categories = categories[column].words();
+        const bool may_be_dates = !options.as_version_1 && std::ranges::count(forced, column) == 0;
+        feature.encoding = may_be_dates && holds_dates(feature.categories) ? Date : OneHot;
+        if (feature.encoding == OneHot) feature.flagged = gapped.contains(column);
+        std::ranges::sort(feature.categories);
+    }
+    return features;
+}
 
 Records::Columns candidate_columns(const Records& records, const Records::Columns& labels,
                                    const Reading& reading) {
@@ -155,13 +178,61 @@ Records::Columns candidate_columns(const Records& records, const Records::Column
 
 Features choose_features(const Records& records, const Records::Columns& candidates,
                          const ColumnStatistics& statistics, const FieldSpec& input, Reading& reading) {
-    Features features = fit_to(input, describe(records, candidates, statistics, reading.options), reading);
-    standardise(features, records, statistics, reading);
-    return features;
+    const Features all = describe_columns(records, candidates, statistics, reading.options);
+    std::optional<Features> features = fit_features(all, input.shape, reading);
+    if (!features) throw misfit(all, input);
+    const bool learns = reading.use == DataUse::Training;
+    if (learns) learn_scales(*features, records, statistics, reading.options);
+    note_encodings(*features, learns && !reading.options.raw_features, reading);
+    return *features;
+}
+
+std::optional<Features> fit_features(const Features& all, const Extents& shape, Reading& reading) {
+    const auto is_free_text = [](const Feature& feature) { return feature.width() > most_categories; };
+    for (const Choices choices : all_choices(!reading.options.feature_columns.empty())) {
+        Features features = encoded(all, choices);
+        if (!shape_for(shape, width_of(features)) || std::ranges::any_of(features, is_free_text)) continue;
+        note_left_out(all, features, reading);
+        return features;
+    }
+    return std::nullopt;
+}
+
+void learn_scale(Feature& feature, ColumnStatistics::Spread spread, bool standardises) {
+    if (std::isfinite(spread.mean)) feature.fill = spread.mean;
+    if (!standardises) return;
+    if (!std::isfinite(spread.deviation))
+        throw bad_input("the values of {} are too large to standardise; rescale them", shown(feature.column));
+    feature.mean = spread.mean;
+    feature.deviation = spread.deviation > 0 ? spread.deviation : 1;
+}
+
+void note_encodings(const Features& features, bool are_standardised, Reading& reading) {
+    Names amounts;
+    Names flagged;
+    for (const Feature& feature : features) {
+        if (feature.flagged) flagged.push_back(feature.column);
+        if (feature.encoding == Date) reading.note("{} is a date, and counts in days", shown(feature.column));
+        if (feature.is_amount()) {
+            amounts.push_back(feature.column);
+        } else {
+            reading.note("{} is {}: {}", shown(feature.column),
+                         feature.encoding == OneHot ? "one-hot" : "0 or 1", listed(feature.categories));
+        }
+    }
+    if (!amounts.empty()) {
+        reading.note("these features are {}: {}",
+                     are_standardised ? "standardised, which --no-standardize turns off" : "fed as they are",
+                     listed(amounts));
+    }
+    if (!flagged.empty())
+        reading.note("the input has the width to flag missing values, so its last entries do that for {}",
+                     listed(flagged));
 }
 
 int64_t width_of(const Features& features) {
-    return std::transform_reduce(features.begin(), features.end(), int64_t{0}, std::plus(),
+    return std::transform_reduce(features.begin(), features.end(),
+                                 std::ranges::count_if(features, &Feature::flagged), std::plus(),
                                  std::mem_fn(&Feature::width));
 }
 
@@ -179,7 +250,7 @@ Error misfit(const Features& features, const FieldSpec& input) {
     Names texts;
     std::string ignoring;
     for (const Feature& feature : features) {
-        if (feature.encoding == Number) {
+        if (feature.is_amount()) {
             numbers.push_back(feature.column);
             continue;
         }
@@ -195,9 +266,13 @@ Error misfit(const Features& features, const FieldSpec& input) {
     const std::string remedy = shape_for(input.shape, std::ssize(numbers)) && texts.size() <= 12
                                    ? "the numbers alone would fit, with" + ignoring
                                    : "choose columns with --feature-column or --ignore-column";
-    return bad_input("'{}' takes {}, but the table gives {} features: {} of numbers ({}){}; {}", input.name,
-                     format_wanted(input.shape), width_of(features), numbers.size(), listed(numbers), one_hot,
-                     remedy);
+    const int64_t flags =
+        std::ranges::count_if(features, [](const Feature& each) { return each.flagged && each.width() > 0; });
+    const int64_t width = width_of(features) - std::ranges::count_if(features, &Feature::flagged);
+    return bad_input("'{}' takes {}, but the table gives {} features{}: {} of numbers ({}){}; {}", input.name,
+                     format_wanted(input.shape), width,
+                     flags > 0 ? fmt::format(", or {} with flags for missing values", width + flags) : "",
+                     numbers.size(), listed(numbers), one_hot, remedy);
 }
 
 }  // namespace ortrain

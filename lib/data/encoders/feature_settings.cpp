@@ -8,14 +8,15 @@
 namespace ortrain {
 namespace {
 
-constexpr std::array<std::string_view, 3> encoding_names{"number", "one-hot", "binary"};
+constexpr std::array<std::string_view, 4> encoding_names{"number", "one-hot", "binary", "date"};
 
 }  // namespace
 
 Names FeatureOptions::given_flags() const {
     return those_given({{"--feature-column", !feature_columns.empty()},
                         {"--ignore-column", !ignored_columns.empty()},
-                        {"--category-column", !category_columns.empty()}});
+                        {"--category-column", !category_columns.empty()},
+                        {"--date-order", date_order.has_value()}});
 }
 
 // clang-format off
@@ -26,6 +27,8 @@ void declare(OptionSet& set, FeatureOptions& options) {
         repeated("--ignore-column", "NAME", "Leave it out of the features", options.ignored_columns, any_text),
         repeated("--category-column", "NAME", "One-hot, though it holds numbers",
                  options.category_columns, any_text),
+        single("--date-order", "ORDER", "dmy, mdy or ymd, where the file does not tell", options.date_order,
+               one_of<DateOrder>(date_order_names)),
         toggle("--no-standardize", "Feed the features as they are", options.raw_features),
     });
 }
@@ -41,18 +44,25 @@ Feature Feature::from_json(const nlohmann::json& json) {
     take(json, "deviation", feature.deviation);
     take(json, "categories", feature.categories);
     take(json, "decimal_mark", feature.decimal_mark);
+    take(json, "date_order", feature.date_order);
+    if (json.contains("fill")) feature.fill = json.at("fill").get<double>();
+    take(json, "flagged", feature.flagged);
     if (feature.deviation == 0) throw damaged_record("a deviation is 0");
     return feature;
 }
 
 nlohmann::json Feature::to_json(int version) const {
     nlohmann::json json{{"column", column}, {"encoding", encoding_names[static_cast<size_t>(encoding)]}};
-    if (encoding == Encoding::Number) {
+    if (is_amount()) {
         json["mean"] = mean;
         json["deviation"] = deviation;
     }
     put(json, "categories", categories);
-    if (version >= 2) put(json, "decimal_mark", decimal_mark);
+    if (version < 2) return json;
+    put(json, "decimal_mark", decimal_mark);
+    put(json, "date_order", date_order);
+    if (fill) json["fill"] = *fill;
+    if (flagged) json["flagged"] = true;
     return json;
 }
 

@@ -31,7 +31,7 @@ void encode_folder_labels(const fs::path& folder, Reading& reading) {
     Names empty = entries_of(folder);
     std::erase_if(empty,
                   [&](const std::string& name) { return classes.find(name) || !is_folder(folder / name); });
-    if (!empty.empty()) reading.warn("folders with no images are not classes: {}", listed(empty));
+    if (!empty.empty()) reading.warn("folders with no examples are not classes: {}", listed(empty));
 
     const bool doubtful = is_above_classes(folder, classes.words(), files);
     const std::string doubt = fmt::format("if the classes are the folders within {}, name that one",

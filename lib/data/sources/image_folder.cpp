@@ -50,16 +50,11 @@ fs::path part_to_read(const fs::path& folder, Reading& reading) {
                                                          : test;
     if (chosen == parts.end())
         throw bad_input("it has no folder val or test beside {}; name the folder to read", *training);
-    reading.note("the images in {} are read", shown(*chosen));
+    reading.note("the files in {} are read", shown(*chosen));
     return folder / *chosen;
 }
 
-/// An image, an image that cannot be read, or neither.
-struct Finding {
-    std::optional<ImageFacts> facts;
-    int64_t file_bytes = 0;
-    std::string fault;
-};
+using Finding = ImageFinding;
 
 Finding examine(const fs::path& path) {
     const bool named_so = has_image_extension(path);
@@ -177,6 +172,18 @@ Names entries_of(const fs::path& folder) {
 bool is_folder(const fs::path& path) {
     std::error_code ignored;
     return fs::is_directory(path, ignored);
+}
+
+std::vector<ImageFinding> examine_images(const fs::path& folder, const Names& files, Reading& reading) {
+    return examine_all(folder, files, reading);
+}
+
+fs::path part_of_folder(const fs::path& folder, Reading& reading) { return part_to_read(folder, reading); }
+
+Names files_within(const fs::path& folder) {
+    Names files;
+    list_files(folder, "", {}, files);
+    return files;
 }
 
 ImageFolder open_image_folder(const fs::path& path, Reading& reading) {

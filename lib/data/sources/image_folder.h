@@ -14,6 +14,22 @@ struct ImageFolder {
 /// are wanted, any folder will do, and so will one image.
 ImageFolder open_image_folder(const std::filesystem::path& path, Reading& reading);
 
+/// An image, an image that cannot be read, or neither.
+struct ImageFinding {
+    std::optional<ImageFacts> facts;
+    int64_t file_bytes = 0;
+    std::string fault;
+};
+
+std::vector<ImageFinding> examine_images(const std::filesystem::path& folder, const Names& files,
+                                         Reading& reading);
+
+/// The folder itself, unless it is divided into train, val and test.
+std::filesystem::path part_of_folder(const std::filesystem::path& folder, Reading& reading);
+
+/// At any depth, by their paths from the folder.
+Names files_within(const std::filesystem::path& folder);
+
 /// Sorted, and without the hidden ones.
 Names entries_of(const std::filesystem::path& folder);
 

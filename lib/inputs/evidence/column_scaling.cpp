@@ -31,6 +31,7 @@ std::vector<Affine> inverses_of(std::span<const Feature> features) {
     std::vector<Affine> inverses;
     for (const Feature& feature : features)
         inverses.insert(inverses.end(), feature.width(), {feature.deviation, feature.mean});
+    inverses.insert(inverses.end(), std::ranges::count_if(features, &Feature::flagged), {1, 0});
     return inverses;
 }
 
