@@ -40,6 +40,8 @@ find_package(utf8proc REQUIRED)
 find_package(xbyak REQUIRED)
 find_package(ZLIB REQUIRED)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
+pkg_check_modules(images REQUIRED IMPORTED_TARGET libtiff-4>=4.5 libwebp libwebpdemux)
+pkg_check_modules(yaml REQUIRED IMPORTED_TARGET yaml-0.1)
 if(ORTRAIN_TESTS)
   find_package(Catch2 3 REQUIRED)
   enable_testing()
@@ -93,11 +95,11 @@ ortrain_folder(lib/jinja COLD USES ortrain_base
                PRIVATELY ortrain_text nlohmann_json::nlohmann_json utf8proc::utf8proc)
 ortrain_folder(lib/formats USES ortrain_base
                PRIVATELY ortrain_text Iconv::Iconv libjpeg-turbo::turbojpeg libzip::zip
-                         nlohmann_json::nlohmann_json PkgConfig::xxhash PNG::PNG ZLIB::ZLIB
+                         nlohmann_json::nlohmann_json PkgConfig::images PkgConfig::xxhash PNG::PNG ZLIB::ZLIB
                TESTS_USE libzip::zip ZLIB::ZLIB)
 set_property(SOURCE lib/formats/npz_test.cpp PROPERTY COMPILE_DEFINITIONS TESTDATA="${PROJECT_SOURCE_DIR}/testdata")
 ortrain_folder(lib/data USES ortrain_formats ortrain_jinja ortrain_options ortrain_text
-               PRIVATELY nlohmann_json::nlohmann_json utf8proc::utf8proc TESTS_USE ZLIB::ZLIB)
+               PRIVATELY nlohmann_json::nlohmann_json utf8proc::utf8proc PkgConfig::yaml TESTS_USE ZLIB::ZLIB)
 ortrain_folder(lib/losses COLD USES ortrain_transform)
 ortrain_folder(lib/metrics USES ortrain_data ortrain_losses)
 ortrain_folder(lib/model COLD USES ortrain_onnx ortrain_losses ortrain_data PRIVATELY nlohmann_json::nlohmann_json)
@@ -109,7 +111,7 @@ ortrain_folder(lib/grad COLD USES ortrain_inputs ortrain_ort)
 ortrain_folder(lib/recipe COLD USES ortrain_engine)
 ortrain_folder(lib/checkpoint COLD USES ortrain_recipe ortrain_ort PRIVATELY nlohmann_json::nlohmann_json)
 ortrain_folder(lib/train COLD USES ortrain_inputs ortrain_checkpoint)
-ortrain_folder(lib/report COLD USES ortrain_train ortrain_grad PRIVATELY nlohmann_json::nlohmann_json)
+ortrain_folder(lib/report COLD USES ortrain_train ortrain_grad PRIVATELY absl::strings nlohmann_json::nlohmann_json)
 ortrain_folder(lib/commands COLD USES ortrain_report ortrain_generate)
 
 add_subdirectory(lib/api)

@@ -35,7 +35,9 @@ requirements:
     - libonnx 1.22.*
     - libpng 1.6.*
     - libprotobuf 7.35.*
+    - libtiff 4.*
     - libutf8proc 2.*
+    - libwebp-base 1.*
     - libzip 1.*
     - nlohmann_json 3.12.*
     - pcre2 10.*
@@ -43,6 +45,7 @@ requirements:
     - tomlplusplus 3.*
     - xbyak 7.*
     - xxhash 0.8.*
+    - yaml 0.2.*
     - zlib 1.*
   run_exports:
     - ${{ pin_subpackage("ortrain", upper_bound="x") }}

@@ -13,70 +13,15 @@
 #include "base/files.h"
 #include "base/sizes.h"
 #include "formats/image_alpha.h"
+#include "formats/image_bmp.h"
 #include "formats/image_formats.h"
+#include "formats/image_tiff.h"
+#include "formats/image_webp.h"
 
 namespace ortrain {
 namespace {
 
-using Bytes = std::string_view;
-
-const uint8_t* unsigned_data(Bytes bytes) { return reinterpret_cast<const uint8_t*>(bytes.data()); }
-
-/// Zero where it is past the end.
-size_t number_at(Bytes bytes, size_t at, size_t size, std::endian order = std::endian::big) {
-    size_t number = 0;
-    for (size_t i = 0; i < size && at + size <= bytes.size(); ++i)
-        number = number << 8 | unsigned_data(bytes)[at + (order == std::endian::big ? i : size - 1 - i)];
-    return number;
-}
-
-Error cut_short() { return bad_input("it is cut short"); }
-
-void check_size(ImageSize size) {
-    if (size.height < 1 || size.width < 1) throw bad_input("it has no pixels");
-    if (size.height > most_pixels / size.width)
-        throw bad_input("it is {} x {}, and ortrain decodes at most {} pixels", size.width, size.height,
-                        most_pixels);
-}
-
-/// What takes stored pixels to upright ones: first the flips, then the transposition.
-struct Orientation {
-    bool flip_x = false;
-    bool flip_y = false;
-    bool transpose = false;
-
-    /// From EXIF's TIFF structure. One that is damaged turns nothing.
-    static Orientation of(Bytes tiff) {
-        const std::endian order = tiff.starts_with("II") ? std::endian::little : std::endian::big;
-        const size_t directory = number_at(tiff, 4, 4, order);
-        for (size_t entry = 0; entry < number_at(tiff, directory, 2, order); ++entry) {
-            const size_t at = directory + 2 + 12 * entry;
-            if (number_at(tiff, at, 2, order) != 0x0112) continue;
-            const size_t code = number_at(tiff, at + 8, 2, order);
-            return {code == 2 || code == 3 || code == 7 || code == 8,
-                    code == 3 || code == 4 || code == 6 || code == 7, code >= 5 && code <= 8};
-        }
-        return {};
-    }
-
-    bool turns() const { return flip_x || flip_y || transpose; }
-    ImageSize turn(ImageSize size) const { return transpose ? ImageSize{size.width, size.height} : size; }
-
-    template <class Sample>
-    Raster<Sample> turn(const Raster<Sample>& stored) const {
-        const auto [height, width] = stored.size;
-        Raster<Sample> upright(turn(stored.size), stored.channels);
-        for (int64_t y = 0; y < height; ++y) {
-            const Sample* row = stored.row(flip_y ? height - 1 - y : y);
-            for (int64_t x = 0; x < width; ++x) {
-                Sample* to = upright.row(transpose ? x : y) + (transpose ? y : x) * stored.channels;
-                const Sample* from = row + (flip_x ? width - 1 - x : x) * stored.channels;
-                for (int64_t channel = 0; channel < stored.channels; ++channel) to[channel] = from[channel];
-            }
-        }
-        return upright;
-    }
-};
+using namespace decoders;
 
 template <class Sample>
 Raster<Sample> grey_of(const Raster<Sample>& colour) {
@@ -109,6 +54,8 @@ public:
     ImageSize size() const { return {get(TJPARAM_JPEGHEIGHT), get(TJPARAM_JPEGWIDTH)}; }
     Orientation orientation() const { return orientation_; }
     static bool has_16_bits() { return false; }
+    bool is_lossy() const { return get(TJPARAM_LOSSLESS) != 1; }
+    static Palette palette() { return {}; }
 
     /// A file of several scans keeps all of its coefficients until the last.
     int64_t bytes_per_pixel() const {
@@ -174,7 +121,7 @@ private:
 /// One run of libpng, which leaves by longjmp when it fails.
 class PngDecoder {
 public:
-    explicit PngDecoder(Bytes file) : rest_(file) {
+    PngDecoder(Bytes file, bool keeps_indices) : rest_(file), keeps_indices_(keeps_indices) {
         png_ = png_create_read_struct(PNG_LIBPNG_VER_STRING, this, fail, [](png_structp, const char*) {});
         info_ = png_create_info_struct(png_);
         png_set_read_fn(png_, this, supply);
@@ -198,7 +145,7 @@ private:
         png_set_keep_unknown_chunks(png_, PNG_HANDLE_CHUNK_NEVER, nullptr,
                                     -1);  // text may inflate without end
         png_read_info(png_, info_);
-        png_set_expand(png_);
+        keeps_indices_ ? png_set_packing(png_) : png_set_expand(png_);
         if (sizeof(Sample) == 1) png_set_strip_16(png_);
         if (sizeof(Sample) == 2 && std::endian::native == std::endian::little) png_set_swap(png_);
         if (image.channels % 2 == 1) {
@@ -229,6 +176,7 @@ private:
     }
 
     Bytes rest_;
+    bool keeps_indices_;
     std::string failure_;
     png_structp png_ = nullptr;
     png_infop info_ = nullptr;
@@ -239,6 +187,7 @@ public:
     explicit Png(Bytes file) : file_(file) {
         for_each_chunk([&](Bytes chunk, size_t) {
             if (chunk.starts_with("eXIf")) orientation_ = Orientation::of(chunk.substr(4));
+            if (chunk.starts_with("PLTE")) palette_ = chunk.substr(4);
             has_colour_key_ |= chunk.starts_with("tRNS");
         });
         if (file.substr(12, 4) != "IHDR") throw bad_input("it has no header");
@@ -250,8 +199,16 @@ public:
     }
     Orientation orientation() const { return orientation_; }
     bool has_16_bits() const { return number_at(file_, 24, 1) == 16; }
+    static bool is_lossy() { return false; }
     int64_t bytes_per_pixel() const {
         return (2 * colours() + (has_alpha() ? 1 : 0)) * (has_16_bits() ? 2 : 1);
+    }
+
+    Palette palette() const {
+        Palette colours(has_palette() ? palette_.size() / 3 : 0);
+        for (size_t at = 0; at < 3 * colours.size(); ++at)
+            colours[at / 3][at % 3] = unsigned_data(palette_)[at];
+        return colours;
     }
 
     // A chunk whose name starts in lower case can be done without.
@@ -263,24 +220,25 @@ public:
     }
 
     Image decode(const ImageDecoding& how) const {
-        const bool blends = has_alpha() && how.blends_alpha;
-        if (has_16_bits() && how.keeps_16_bits) return decode_as<uint16_t>(blends);
-        return decode_as<uint8_t>(blends);
+        if (has_palette() && how.keeps_indices) return decode_as<uint8_t>(1, true);
+        const int64_t channels = colours() + (has_alpha() && how.blends_alpha ? 1 : 0);
+        if (has_16_bits() && how.keeps_16_bits) return decode_as<uint16_t>(channels);
+        return decode_as<uint8_t>(channels);
     }
 
 private:
     static constexpr size_t signature_bytes = 8;
 
     int64_t colours() const { return (number_at(file_, 25, 1) & PNG_COLOR_MASK_COLOR) != 0 ? 3 : 1; }
+    bool has_palette() const { return number_at(file_, 25, 1) == PNG_COLOR_TYPE_PALETTE; }
     bool has_alpha() const {
         return (number_at(file_, 25, 1) & PNG_COLOR_MASK_ALPHA) != 0 || has_colour_key_;
     }
 
     template <class Sample>
-    Raster<Sample> decode_as(bool blends) const {
-        Raster<Sample> image(size(), colours() + (blends ? 1 : 0));
-        PngDecoder(file_).decode(image);
-        if (blends) return blended(image);
+    Raster<Sample> decode_as(int64_t channels, bool keeps_indices = false) const {
+        Raster<Sample> image(size(), channels);
+        PngDecoder(file_, keeps_indices).decode(image);
         return image;
     }
 
@@ -298,6 +256,7 @@ private:
 
     Bytes file_;
     Orientation orientation_;
+    Bytes palette_;
     bool has_colour_key_ = false;
 };
 
@@ -307,8 +266,11 @@ auto with_format(std::span<const std::byte> file, Visitor visit) {
     const std::optional<std::string_view> format = image_format_of(bytes);
     if (format == "JPEG") return visit(Jpeg(bytes));
     if (format == "PNG") return visit(Png(bytes));
+    if (format == "WebP") return visit(Webp(bytes));
+    if (format == "TIFF") return visit(Tiff(bytes));
+    if (format == "BMP") return visit(Bmp(bytes));
     if (format) throw bad_input("it is {}", *format);
-    throw bad_input("{}", failed_download(bytes).value_or("it is neither JPEG nor PNG"));
+    throw bad_input("{}", failed_download(bytes).value_or("it is not JPEG, PNG, WebP, TIFF or BMP"));
 }
 
 }  // namespace
@@ -333,10 +295,21 @@ Image decode_image(std::span<const std::byte> file, ImageDecoding how) {
         how.at_least = orientation.turn(how.at_least);
         Image image = format.decode(how);
         const auto finish = [&](auto& raster) {
+            if (raster.channels % 2 == 0) raster = blended(raster);
             if (how.grey && raster.channels > 1) raster = grey_of(raster);
             if (orientation.turns()) raster = orientation.turn(raster);
         };
         std::visit(finish, image);
+        return image;
+    });
+}
+
+StoredImage decode_as_stored(std::span<const std::byte> file) {
+    return with_format(file, [&](const auto& format) {
+        StoredImage image{format.decode({.at_least = format.size(), .keeps_indices = true}), format.palette(),
+                          format.is_lossy()};
+        if (const Orientation orientation = format.orientation(); orientation.turns())
+            std::visit([&](auto& raster) { raster = orientation.turn(raster); }, image.pixels);
         return image;
     });
 }

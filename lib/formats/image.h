@@ -2,12 +2,9 @@
 
 #include <span>
 
-#include "formats/image_raster.h"
+#include "formats/image_decoding.h"
 
 namespace ortrain {
-
-/// More are refused before anything is allocated for them.
-constexpr int64_t most_pixels = int64_t{1} << 27;
 
 /// Whether it starts as an image does, in any format.
 bool is_image(std::span<const std::byte> file);
@@ -22,14 +19,16 @@ struct ImageFacts {
 /// An Error gives the reason alone.
 ImageFacts inspect_image(std::span<const std::byte> file);
 
-struct ImageDecoding {
-    ImageSize at_least;  ///< a JPEG is reduced by 2, 4 or 8 as it is decoded, as long as it stays so large
-    bool grey = false;
-    bool blends_alpha = true;   ///< or drops it
-    bool keeps_16_bits = true;  ///< or their upper byte
-};
-
 /// Upright as its EXIF data says, without alpha, and in grey if it was stored so or that is asked for.
 Image decode_image(std::span<const std::byte> file, ImageDecoding how);
+
+/// The numbers that a file holds, for an image that is no picture, such as a mask.
+struct StoredImage {
+    Image pixels;  ///< upright, with alpha if it has that. Indices, where there is a palette
+    Palette palette;
+    bool is_lossy = false;
+};
+
+StoredImage decode_as_stored(std::span<const std::byte> file);
 
 }  // namespace ortrain

@@ -25,6 +25,7 @@ constexpr auto signatures = std::to_array<Signature>({
     {"II*\0"sv, "TIFF"},
     {"MM\0*"sv, "TIFF"},
     {"II+\0\x08\0"sv, "TIFF"},
+    {"MM\0+\0\x08"sv, "TIFF"},
     {"RIFF????WEBP", "WebP"},
     {"????ftyphei", "HEIC"},
     {"????ftypmif1", "HEIC"},

@@ -91,7 +91,7 @@ def photos(tmp_path):
     return tmp_path / "photos"
 
 
-@pytest.mark.parametrize("form", ["PPM", "BMP", "WEBP", "TIFF", "GIF", "JPEG2000"])
+@pytest.mark.parametrize("form", ["PPM", "GIF", "JPEG2000"])
 @pytest.mark.parametrize("named", [True, False])
 def test_an_image_in_another_format_is_refused_by_name(ortrain, photos, form, named):
     path = photos / ("1/odd." + form.lower().replace("jpeg2000", "jp2") if named else "1/odd")
