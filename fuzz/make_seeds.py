@@ -171,6 +171,34 @@ def chat_templates() -> Files:
         yield ("{% set m, d = messages, messages[0] %}" + source.strip('"')).encode()
 
 
+def images() -> Files:
+    image = importlib.import_module("PIL.Image").fromarray(np.arange(120, dtype="u1").reshape(5, 6, 4))
+    forms: list[tuple[str, str, dict[str, Any]]] = [
+        ("JPEG", "RGB", {}),
+        ("WEBP", "RGB", {}),
+        ("WEBP", "RGBA", {"lossless": True}),
+        *(("PNG", mode, {}) for mode in ["1", "P", "LA", "RGB"]),
+        *(("BMP", mode, {}) for mode in ["P", "RGB", "RGBA"]),
+        *(("TIFF", mode, {"compression": "tiff_lzw"}) for mode in ["1", "P", "RGBA", "CMYK"]),
+    ]
+    for form, mode, options in forms:
+        file = io.BytesIO()
+        image.convert(mode).save(file, form, **options)
+        yield file.getvalue()
+
+
+def boxes() -> Files:
+    yield b"0 0.5 0.5 0.2 0.4\n1 0.1 0.1 0.9 0.1 0.5 0.8\n"
+    yield b"path: ..\ntrain: [a, b]\nval: c\nnc: 2\nnames:\n  0: cat\n  1: 'dog'\n"
+    yield json.dumps(
+        {
+            "images": [{"id": 1, "file_name": "a.png", "height": 8, "width": 9}],
+            "annotations": [{"id": 1, "image_id": 1, "category_id": 3, "bbox": [1, 2, 3, 4], "iscrowd": 0}],
+            "categories": [{"id": 3, "name": "cat", "supercategory": "pet"}],
+        }
+    ).encode()
+
+
 def safetensors_files() -> Files:
     save = importlib.import_module("safetensors.numpy").save
     yield save({dtype: X.astype(dtype) for dtype in TYPES})
@@ -193,6 +221,8 @@ MAKERS = {
     "idx": idx_files,
     "table": tables,
     "marked-text": marked_texts,
+    "image": images,
+    "boxes": boxes,
     "tokenizer": tokenizers,
     "vocabulary": vocabularies,
     "chat-template": chat_templates,

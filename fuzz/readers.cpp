@@ -9,7 +9,9 @@
 #include "data/bind.h"
 #include "data/encoders/answer_spans.h"
 #include "data/encoders/chat_template.h"
+#include "data/encoders/mask_legend.h"
 #include "data/encoders/tagged_words.h"
+#include "data/sources/box_files.h"
 #include "formats/encoding.h"
 #include "formats/idx.h"
 #include "formats/safetensors.h"
@@ -121,6 +123,22 @@ void read_marked_text(std::string_view file) {
     }
 }
 
+/// As a picture and as a mask. A few bytes can hold a blank image that is slow, and tells nothing new.
+void read_image(std::string_view file) {
+    constexpr int64_t quick_pixels = 1 << 20;
+    const std::span bytes = std::as_bytes(std::span(file));
+    const ImageSize size = inspect_image(bytes).size;
+    if (size.height * size.width > quick_pixels) return;
+    attempt([&] { decode_image(bytes, {.at_least = {4, 4}, .grey = file.size() % 2 == 0}); });
+    Mask::decode(bytes);
+}
+
+void read_boxes(std::string_view file) {
+    attempt([&] { parse_yolo_labels(file); });
+    attempt([&] { YoloConfig::parse(file); });
+    CocoFile::parse(file);
+}
+
 void read_tokenizer(std::string_view file) {
     const Tokenizer tokenizer = Tokenizer::parse(file);
     constexpr std::string_view text = " The baker's <s>ovens,  [MASK] 1234 Größe 面包 e\u0301 🥖\r\n";
@@ -185,6 +203,8 @@ const std::map<std::string, Reader, std::less<>>& readers() {
         {"idx", read_idx_file},
         {"table", read_table},
         {"marked-text", read_marked_text},
+        {"image", read_image},
+        {"boxes", read_boxes},
         {"tokenizer", read_tokenizer},
         {"vocabulary", read_vocabulary},
         {"chat-template", read_chat_template},

@@ -14,15 +14,17 @@
 namespace ortrain {
 namespace {
 
-/// The greatest of some NaNs would be a class like any other.
-void refuse_nan(const std::string& target, const Tensor& predictions, const Dataset& data) {
+/// The greatest of some NaNs would be a class like any other. The predictions are for one `row`, or for all.
+void refuse_nan(const std::string& target, const Tensor& predictions, const Dataset& data,
+                std::optional<int64_t> row = {}) {
     if (!first_outside(predictions, value_range(predictions.dtype()))) return;
     for (int64_t at = 0; at < predictions.size(); ++at) {
         if (!std::isnan(predictions.number(at))) continue;
         throw over_limit(
             "{}: {}: the model's '{}' is NaN; check that the example is in the range that the model takes, "
             "or drop it",
-            data.source(), data.example_name(at / (predictions.size() / data.examples())), target);
+            data.source(), data.example_name(row ? *row : at / (predictions.size() / data.examples())),
+            target);
     }
 }
 
@@ -53,6 +55,22 @@ std::string predict_texts(const TaskPtr& task, const PlanOptions& options,
     return deliver([&] { return answers_of(task, options, log); }, output);
 }
 
+/// Only into an empty folder, since the files have the names that the data's own masks or targets have.
+void write_files(const TrainingPlan& plan, const AnswerSink& writer, const std::filesystem::path& folder,
+                 const Log& log) {
+    if (folder.empty() || folder.extension() == ".csv")
+        throw bad_input("{} answers with images; give -o a folder for them, or an .npz file",
+                        plan.task().name());
+    if (exists(folder) && !(is_directory(folder) && is_empty(folder)))
+        throw bad_input("{} is not empty; give -o a new folder, so that nothing is overwritten",
+                        folder.string());
+    const Pass& pass = *plan.inference();
+    Trainer(plan, log).predict_each(pass, [&](int64_t row, const Tensor& answer) {
+        refuse_nan(plan.task().targets.front(), answer, *pass.examples.data, row);
+        writer(row, answer);
+    });
+}
+
 }  // namespace
 
 void declare(OptionSet& options, InferenceOptions& inference) {
@@ -77,6 +95,11 @@ std::string predict_with_model(const ModelSource& source, const InferenceOptions
     if (task->name() == "seq2seq") return predict_texts(task, options.plan, output, log);
     const TrainingPlan plan = TrainingPlan::for_inference(task, Work::Predict, options.plan, log);
     refuse_overwrite("-o", output, plan.files());
+    if (const AnswerSink writer = plan.task().file_writer(*plan.inference()->examples.data, output);
+        writer && output.extension() != ".npz") {
+        write_files(plan, writer, output, log);
+        return {};
+    }
     if (!output.empty()) const AtomicFile trial(output);
     const Predictions predictions{*plan.inference()->examples.data, plan.options().format.preprocessing,
                                   plan.main_step().answers, Trainer(plan, log).predict(*plan.inference())};

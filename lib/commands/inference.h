@@ -17,7 +17,7 @@ void declare(OptionSet& options, InferenceOptions& inference);
 /// A loss that is not finite is an Error of the kind Limit.
 Evaluation evaluate_model(const ModelSource& source, const InferenceOptions& options, const Log& log);
 
-/// Writes the answers to an .npz or a CSV file. With no path, it returns the CSV.
+/// Writes the answers to an .npz, a CSV file or a folder of images. With no path, it returns the CSV.
 std::string predict_with_model(const ModelSource& source, const InferenceOptions& options,
                                const std::filesystem::path& output, const Log& log);
 

@@ -26,7 +26,8 @@ ModelSetup from_training_graph(const Model& graph, const Model::Recipe& recipe, 
 }
 
 bool asks_for_another(const Settings& settings, const Settings& known) {
-    const std::string_view task = known.losses.empty() ? known.task : task_of(*known.losses.front());
+    const std::string_view task =
+        known.losses.empty() || !known.task.empty() ? known.task : task_of(*known.losses.front());
     return (!settings.targets.empty() && settings.targets != known.targets) ||
            (!settings.task.empty() && settings.task != task);
 }

@@ -4,6 +4,7 @@
 #include "base/overwrite.h"
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/checkpoint_folder.h"
+#include "commands/illustrate.h"
 #include "commands/open_task.h"
 #include "report/metrics_file.h"
 #include "report/report_file.h"
@@ -104,7 +105,7 @@ RunReport run(const TrainingPlan& plan, RunOptions options, Observer& observer, 
     }
 
     RunReport report = train(plan, loop, observers, log, world);
-    if (!options.report.empty()) page.write(report);
+    if (!options.report.empty()) page.write(report, illustrate(plan, report, log));
     if (!options.trace.empty() && loop.profile->steps() > 0) loop.profile->write_trace(options.trace);
     return report;
 }

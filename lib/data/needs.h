@@ -47,6 +47,11 @@ struct DataNeeds {
 
     /// A task's own layout of records, in place of the built-in ones. It calls encoders on their columns.
     std::function<void(const Records&, Reading&)> encode;
+
+    /// Likewise for files that are no records, such as images with their masks.
+    std::function<void(const std::filesystem::path&, Reading&)> read;
+
+    bool labels_are_pixels = false;  ///< which are scaled as the input's are
 };
 
 /// Which part to take from a folder that holds both, and whether statistics may be learnt from the data.

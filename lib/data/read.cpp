@@ -17,6 +17,7 @@ namespace fs = std::filesystem;
 using Labels = DataNeeds::Labels;
 
 void read_files(const fs::path& path, Reading& reading) {
+    if (reading.needs.read) return reading.needs.read(path, reading);
     if (!is_folder(path)) {
         const MappedFile file(path);
         if (!is_image(file.bytes())) return read_records(path, file, reading);

@@ -12,6 +12,7 @@
 #include "data/flat_records.h"
 #include "data/sources/conll_records.h"
 #include "data/sources/csv_records.h"
+#include "data/sources/image_folder.h"
 #include "data/sources/json_records.h"
 #include "data/sources/text_lines.h"
 #include "formats/text_file.h"
@@ -151,8 +152,9 @@ void read_records(const fs::path& path, const MappedFile& file, Reading& reading
 }
 
 Names peek_columns(const fs::path& path, const DataOptions& options) {
-    if (std::error_code ignored; !is_regular_file(path, ignored)) return {};
     try {
+        if (is_folder(path)) return peek_folders(path);
+        if (std::error_code ignored; !is_regular_file(path, ignored)) return {};
         const MappedFile file(path);
         const TextFile decoded(file, options.encoding);
         Reading reading{DataUse::HeldOut, options};

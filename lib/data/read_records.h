@@ -11,8 +11,8 @@ void read_records(const std::filesystem::path& path, const MappedFile& file, Rea
 /// In any letter case, and before a .gz too.
 bool has_extension(std::filesystem::path path, std::initializer_list<std::string_view> extensions);
 
-/// The columns of a table, before it is known how to read it. None for any other data, and for a file that
-/// cannot be read: reading it will say why.
+/// The columns of a table, or the folders within a folder, before it is known how to read it. None for any
+/// other data, and for a file that cannot be read: reading it will say why.
 Names peek_columns(const std::filesystem::path& path, const DataOptions& options);
 
 }  // namespace ortrain

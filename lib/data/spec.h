@@ -41,6 +41,9 @@ struct Selection {
 
     /// A seed. What becomes of an example depends on it and the row alone. None for evaluation.
     std::optional<uint64_t> augmentation;
+
+    /// The rows that augmentation may mix into an example, which are never those held out.
+    std::span<const int64_t> peers;
 };
 
 }  // namespace ortrain

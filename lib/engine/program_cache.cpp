@@ -151,8 +151,7 @@ void ProgramCache::choose_trained(const Objective& objective, const Backward& ba
     const NewHead* head = task_->model.new_head();
     for (const Backward::Gradient& each : gradients) {
         const std::string& name = label_of(each.source);
-        recipe_.trained.push_back({each.source, decays(each),
-                                   head && (name == head->weight || name == head->bias),
+        recipe_.trained.push_back({each.source, decays(each), head && head->has(name),
                                    !lookups_behind(each.value).empty(),
                                    mark_rows ? used_rows(each, decays(each), mark_rows) : std::nullopt});
     }

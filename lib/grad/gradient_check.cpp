@@ -207,6 +207,15 @@ SlopeCheck check_slope(LossFunction& loss, const std::string& name, std::span<co
     return *best;
 }
 
+/// The loss with some of its values made constants, as they are at the point.
+Value with_held(const Values& held, Value loss, const Feeds& point) {
+    if (held.empty()) return loss;
+    const std::vector<Tensor> values = evaluate(held, point);
+    std::unordered_map<Value, Value> constants;
+    for (size_t i = 0; i < held.size(); ++i) constants.emplace(held[i], constant(loss.graph(), values[i]));
+    return substitute({&loss, 1}, constants).front();
+}
+
 /// `x - stop_gradient(x)`, by which a quantizer passes its gradient straight through.
 bool is_straight_through(const Node& node) {
     return is_pointwise(node.output(), ScalarOp::Sub) && made_by<op::StopGradient>(node.input(1)) &&
@@ -233,10 +242,17 @@ Value with_rounding_held(Value loss, const Feeds& point, const Log& log) {
         if (quantizers.contains(node->origin->name) && (rounds || node->as<op::StopGradient>()))
             held.push_back(value);
     }
-    const std::vector<Tensor> values = evaluate(held, point);
-    std::unordered_map<Value, Value> constants;
-    for (size_t i = 0; i < held.size(); ++i) constants.emplace(held[i], constant(loss.graph(), values[i]));
-    return substitute(unrolled, constants).front();
+    return with_held(held, unrolled.front(), point);
+}
+
+/// The loss with what its own formula takes for constants, such as a detector's assignment, held as it is at
+/// the point.
+Value with_targets_held(Value loss, const Feeds& point) {
+    Values held;
+    for (const Node* node : nodes_behind({&loss, 1})) {
+        if (node->as<op::StopGradient>() && node->origin->name == "loss") held.push_back(node->output());
+    }
+    return with_held(held, loss, point);
 }
 
 }  // namespace
@@ -271,7 +287,7 @@ std::vector<SlopeCheck> check_gradients(const TaskPtr& given, const GradientChec
         if (!found[i]) found[i] = zeros_like(sources[i]);
     }
     const std::vector<Tensor> slopes = evaluate(found, point);
-    LossFunction function(with_rounding_held(loss, point, log), point);
+    LossFunction function(with_rounding_held(with_targets_held(loss, point), point, log), point);
     std::vector<SlopeCheck> checks;
     for (size_t i = 0; i < sources.size(); ++i) {
         checks.push_back(check_slope(function, label_of(sources[i]), slopes[i].elements<double>(),

@@ -94,8 +94,8 @@ void BatchLoader::expect(const Part& part) {
     });
 }
 
-void BatchLoader::gather(const Part& part, const Field& field, const Tensor& batch) {
-    field.gather({part.rows, part.lengths, part.augmentation}, batch.bytes());
+void BatchLoader::gather(const Part& part, const Field& field, const Tensor& batch) const {
+    field.gather({part.rows, part.lengths, part.augmentation, pass_.examples.rows}, batch.bytes());
 }
 
 const Tensor& BatchLoader::synthetic(const Part& part, Value input) {

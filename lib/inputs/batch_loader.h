@@ -35,7 +35,7 @@ private:
     void write_from_host(const Part& part, const Step& step, Executor& executor);
     void check_fits(const Part& part, Value input) const;
     void expect(const Part& part);
-    static void gather(const Part& part, const Field& field, const Tensor& batch);
+    void gather(const Part& part, const Field& field, const Tensor& batch) const;
     const Tensor& synthetic(const Part& part, Value input);
     Tensor staged(const Part& part, const Field& field);
 

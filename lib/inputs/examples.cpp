@@ -137,7 +137,7 @@ Examples Examples::bind(const TaskPtr& task, const Dataset& data, const Sizes& f
     examples.ranges = ranges_of(objective);
     for (const Field& field : fields) {
         for (const std::string& note : field.notes()) log.note(note);
-        check_range(field, examples.ranges, task->settings);
+        check_range(field, examples.ranges, examples.task->settings);
     }
     if (examples.batch.widened) examples.batching = choose_batching(examples, log);
     return examples;

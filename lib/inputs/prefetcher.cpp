@@ -11,7 +11,8 @@ constexpr int64_t slot_alignment = 256;
 /// Less is not worth a thread.
 constexpr int64_t bytes_per_task = 1 << 20;
 
-void gather_in_parallel(const Field& field, const Part& part, std::span<std::byte> batch, int threads) {
+void gather_in_parallel(const Field& field, const Part& part, const Rows& peers, std::span<std::byte> batch,
+                        int threads) {
     const int64_t tasks = field.example_axis() == 0
                               ? std::clamp<int64_t>(std::ssize(batch) / bytes_per_task, 1, part.examples)
                               : 1;
@@ -19,7 +20,7 @@ void gather_in_parallel(const Field& field, const Part& part, std::span<std::byt
     in_parallel(tasks, threads, [&](int64_t task) {
         const int64_t first = task * part.examples / tasks;
         const int64_t count = (task + 1) * part.examples / tasks - first;
-        field.gather({std::span(part.rows).subspan(first, count), part.lengths, part.augmentation},
+        field.gather({std::span(part.rows).subspan(first, count), part.lengths, part.augmentation, peers},
                      batch.subspan(first * example_bytes, count * example_bytes));
     });
 }
@@ -98,8 +99,8 @@ void Prefetcher::gather(const Part& part, std::span<std::byte> pinned) const {
         const Slot& slot = staged_.layout.slots.at(field.name());
         const ByteField* narrow = slot.table ? &byte_fields_.at(field.name()) : nullptr;
         if (slot.table) std::ranges::copy(narrow->levels.values.bytes(), &pinned[slot.table->offset]);
-        gather_in_parallel(narrow ? narrow->bytes : field, part, pinned.subspan(slot.offset, slot.bytes),
-                           threads_);
+        gather_in_parallel(narrow ? narrow->bytes : field, part, pass_.examples.rows,
+                           pinned.subspan(slot.offset, slot.bytes), threads_);
     }
 }
 

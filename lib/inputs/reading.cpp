@@ -126,6 +126,9 @@ Examples ExampleReader::read(const std::filesystem::path& path, DataUse use, con
     if (!examples.data->preprocessing().empty()) format_.preprocessing = examples.data->preprocessing();
     if (format_.as_version_1) return examples;
     scale_pixels(*task_, is_first && !record.image && !task_->data_authority(), examples, format_, log);
+    if (needs_.labels_are_pixels && format_.preprocessing != examples.data->preprocessing() &&
+        !examples.data->lazy_arrays().empty())
+        examples = read_with_columns_scaled(path, use, {});
     if (is_first && with_labels_ && record.classes.empty() && format_.classes.empty())
         check_class_order(*task_, examples, format_.threads);
     return examples;

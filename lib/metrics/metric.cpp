@@ -11,6 +11,9 @@ std::span<const MetricKind* const> all_metrics() {
     static const std::vector<const MetricKind*> metrics{
         ORTRAIN_ENTRY(MetricKind, entity_f1_metric),
         ORTRAIN_ENTRY(MetricKind, answer_overlap_metric),
+        ORTRAIN_ENTRY(MetricKind, mean_iou_metric),
+        ORTRAIN_ENTRY(MetricKind, psnr_metric),
+        ORTRAIN_ENTRY(MetricKind, average_precision_metric),
         ORTRAIN_ENTRY(MetricKind, perplexity_metric),
         ORTRAIN_ENTRY(MetricKind, macro_f1_metric),
         ORTRAIN_ENTRY(MetricKind, micro_f1_metric),

@@ -48,7 +48,10 @@ LoraOptions lora_options(const Settings& settings) {
 
 std::vector<std::string> fresh_weights(const Model& model) {
     std::vector<std::string> names;
-    if (const NewHead* head = model.new_head()) names = {head->weight, head->bias};
+    if (const NewHead* head = model.new_head()) {
+        names = head->others;
+        names.insert(names.end(), {head->weight, head->bias});
+    }
     std::erase(names, "");
     for (const Adapter& adapter : model.adapters()) names.insert(names.end(), {adapter.a, adapter.b});
     return names;

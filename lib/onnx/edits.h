@@ -23,6 +23,13 @@ struct NewHead {
     std::string weight;
     std::string bias;     ///< empty where the old layer had none
     bool by_rows = true;  ///< whether the weight has a row for each output, as PyTorch's have
+
+    /// The weights and biases of its further layers, where it has one for each scale, as a detector does.
+    std::vector<std::string> others;
+
+    bool has(const std::string& name) const {
+        return name == weight || name == bias || std::ranges::count(others, name) > 0;
+    }
 };
 
 struct LoraOptions {

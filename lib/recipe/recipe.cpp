@@ -39,6 +39,7 @@ constexpr Tolerance pretrained_body{0.0015, 0.08};
 constexpr Tolerance convolutional_body{0.003, 0.08};  // with no attention to collapse
 constexpr Tolerance renormalized_body{0.008, 0.25};   // batch norm undoes the drift of each layer
 constexpr Tolerance fresh_body{0.25, 0.4};
+constexpr Tolerance fresh_detector{0.05, 0.4};  // deep, and exported without its batch norms
 constexpr Tolerance adapters{0.16, 0.2};
 constexpr Tolerance new_head{0.6, 0.25};
 constexpr Tolerance lone_head{2, 0.7};  // a convex problem, with no features to spoil
@@ -77,7 +78,8 @@ double sgd_rate(const Evidence& evidence, double clip_norm) {
 }
 
 const Tolerance& tolerance_of_body(const Evidence& evidence) {
-    if (!evidence.body->is_pretrained) return evidence.has_adapters ? adapters : fresh_body;
+    if (!evidence.body->is_pretrained)
+        return evidence.has_adapters ? adapters : evidence.finds_boxes ? fresh_detector : fresh_body;
     if (evidence.normalizes_batches) return renormalized_body;
     return evidence.is_convolutional ? convolutional_body : pretrained_body;
 }

@@ -54,6 +54,7 @@ struct Evidence {
     bool loss_is_in_nats = false;  ///< as that of classes is, so that its size means something
     bool predicts_tokens = false;
     bool ranks_answers = false;  ///< as DPO does
+    bool finds_boxes = false;
     int64_t steps = 0;
     int64_t batch_size = 0;
     Optimizer optimizer;

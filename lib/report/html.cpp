@@ -32,7 +32,7 @@ std::string escaped(std::string_view text) {
 std::string page(std::string_view title, std::string_view style, std::string_view body) {
     return fmt::format(R"(<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
 <title>{}</title><style>{}{}</style>
 {}
 </html>

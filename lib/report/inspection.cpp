@@ -18,8 +18,7 @@ Inspection::Stored judge(const Weight& weight, const Task& task) {
     }
     if (task.trained.contains(weight.name)) {
         const NewHead* head = task.model.new_head();
-        if (head && (weight.name == head->weight || weight.name == head->bias))
-            return {weight, Status::Trained, "of the new head"};
+        if (head && head->has(weight.name)) return {weight, Status::Trained, "of the new head"};
         return {weight, Status::Trained, weight.role == Weight::Role::Constant ? "named by --train" : ""};
     }
     switch (weight.role) {

@@ -37,7 +37,8 @@ Fingerprint ReportFile::settings_of(const RunReport& report) const {
     return settings;
 }
 
-void ReportFile::write(const RunReport& report) {
+void ReportFile::write(const RunReport& report, std::vector<Gallery> galleries) {
+    record_.galleries = std::move(galleries);
     record_.title =
         (plan_.task().source.folder.empty() ? plan_.task().path : canonical(plan_.task().source.folder))
             .filename()

@@ -16,7 +16,7 @@ public:
     void on_evaluation(const StepReport& after, const Evaluation& evaluation) override;
     void on_restart() override;
 
-    void write(const RunReport& report);
+    void write(const RunReport& report, std::vector<Gallery> galleries);
 
 private:
     Fingerprint settings_of(const RunReport& report) const;

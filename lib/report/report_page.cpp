@@ -185,9 +185,11 @@ std::string report_page(const RunRecord& run) {
     body += section("Curves", charts(run));
     if (!run.confusion.empty())
         body += section("Confusion matrix", html::confusion_view(run.confusion, run.class_names));
+    for (const Gallery& gallery : run.galleries) body += section(gallery.title, html::gallery_view(gallery));
     body += section("Details", evaluation_table(run) + settings_table(run));
-    return html::page(run.title, fmt::format("{}{}{}", style, html::chart_style, html::confusion_style),
-                      body);
+    return html::page(
+        run.title,
+        fmt::format("{}{}{}{}", style, html::chart_style, html::confusion_style, html::gallery_style), body);
 }
 
 }  // namespace ortrain

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "metrics/evaluation.h"
+#include "report/gallery.h"
 
 namespace ortrain {
 
@@ -32,6 +33,7 @@ struct RunRecord {
     std::optional<int64_t> kept_step;      ///< of the model that was written
     std::vector<std::string> class_names;  ///< without them, classes go by their numbers
     std::vector<int64_t> confusion;        ///< the kept model's: square and row-major, true class by row
+    std::vector<Gallery> galleries;
 };
 
 /// One HTML page, with no script and nothing to fetch. Its size is bounded however long the run was.

@@ -64,7 +64,7 @@ public:
         module_ = {teacher_->model, {teacher_->targets.front()}, "teacher/"};
         for (const OnnxValue& input : inputs_ = module_.inputs())
             fields_.push_back(field_for(input, inputs_.size(), needed_inputs()));
-        if (student_->without_training())
+        if (student_->without_training() || name() == "restore" || name() == "detect")
             throw bad_input("--teacher does not go with --task {}; leave one out", student_->name());
         if (student_->spans_batch() || !settings.loss_output.empty() || has_no_loss() || targets.size() > 1)
             throw bad_input(
@@ -117,6 +117,7 @@ public:
         } else {
             batch.drop(std::exchange(student.labels, {}));
             student.terms = {};
+            student.offers.clear();
         }
         if (taught.weight == 1) objective.heads.clear();
         objective.heads.push_back(std::move(taught));
@@ -214,7 +215,8 @@ private:
 
     /// T squared keeps the size of the gradient as T changes. A regression has no probabilities to soften.
     Head imitation(const Batch& batch, const Head& student, Value answer) const {
-        const Value ours = at_least_float32(student.prediction);
+        // A segmenter's prediction has been resized to the mask.
+        const Value ours = at_least_float32(name() == "segment" ? student.output : student.prediction);
         const Value theirs = cast(answer, ours.dtype());
         Head head{.target = student.target, .output = student.output, .prediction = student.prediction};
         if (student.takes(LabelKind::Numbers)) {

@@ -12,7 +12,8 @@ const std::vector<const TaskKind*>& all_tasks() {
         ORTRAIN_ENTRY(TaskKind, tag_task),       ORTRAIN_ENTRY(TaskKind, qa_task),
         ORTRAIN_ENTRY(TaskKind, seq2seq_task),   ORTRAIN_ENTRY(TaskKind, masked_lm_task),
         ORTRAIN_ENTRY(TaskKind, causal_lm_task), ORTRAIN_ENTRY(TaskKind, embed_task),
-        ORTRAIN_ENTRY(TaskKind, dpo_task),
+        ORTRAIN_ENTRY(TaskKind, dpo_task),       ORTRAIN_ENTRY(TaskKind, segment_task),
+        ORTRAIN_ENTRY(TaskKind, restore_task),   ORTRAIN_ENTRY(TaskKind, detect_task),
     };
     return tasks;
 }

@@ -2,6 +2,7 @@
 
 #include "model/signature.h"
 #include "ops/ops.h"
+#include "tasks/illustration.h"
 #include "tasks/label_loss.h"
 #include "tasks/next_tokens.h"
 
@@ -191,6 +192,10 @@ ConfigChanges Supervised::config_changes(const Head& answer, const Names& output
                          answer.has_classes()              ? "single_label_classification"
                          : answer.takes(LabelKind::Binary) ? "multi_label_classification"
                                                            : "regression");
+}
+
+const Illustrator* Supervised::illustrator() const {
+    return name() == "classify" ? &class_illustrator : nullptr;
 }
 
 std::string_view task_of(const Loss& loss) {

@@ -17,6 +17,7 @@ public:
     std::string_view name() const override;
     Settings record() const override;
     ConfigChanges config_changes(const Head& answer, const Names& output_names) const override;
+    const Illustrator* illustrator() const override;
 
 private:
     const Loss* admit(const Loss* loss) const;

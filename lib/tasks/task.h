@@ -10,8 +10,12 @@
 
 namespace ortrain {
 
+struct Illustrator;
 class Task;
 using TaskPtr = std::shared_ptr<const Task>;
+
+/// Takes the answer for each example in turn. The tensor lasts for the call.
+using AnswerSink = std::function<void(int64_t row, const Tensor& answer)>;
 
 /// A task's first meeting with its data.
 struct Trial {
@@ -56,6 +60,9 @@ public:
     /// Whether its loss compares examples, through Batch::whole().
     virtual bool spans_batch() const { return false; }
 
+    /// Whether such models take pixels from 0 to 1, unless their graph or their files say otherwise.
+    virtual bool takes_unit_pixels() const { return false; }
+
     /// Those that it calls beside the trained one.
     virtual std::vector<Module> frozen_modules() const { return {}; }
 
@@ -80,6 +87,15 @@ public:
     virtual std::string table_of(const Predictions& predictions) const {
         return prediction_table(predictions);
     }
+
+    /// For answers that are files, such as masks, in place of a table: what writes them to the folder. The
+    /// data must outlive it.
+    virtual AnswerSink file_writer(const Dataset& /*data*/, const std::filesystem::path& /*folder*/) const {
+        return nullptr;
+    }
+
+    /// What draws its answers for --report.
+    virtual const Illustrator* illustrator() const { return nullptr; }
 };
 
 /// An Error names the model.

@@ -61,6 +61,7 @@ Evidence evidence_of(const TrainingPlan& plan, int64_t step_count) {
             .loss_is_in_nats = std::ranges::all_of(heads, &Head::is_in_nats),
             .predicts_tokens = programs.first_answer().takes(LabelKind::NextTokens),
             .ranks_answers = programs.first_answer().offers.contains("margins"),
+            .finds_boxes = programs.first_answer().offers.contains("candidates"),
             .steps = step_count,
             .batch_size = plan.training()->examples.batch.examples,
             .optimizer = programs.recipe().optimizer};

@@ -368,4 +368,22 @@ Arrays Trainer::predict(const Pass& pass) {
     return all;
 }
 
+void Trainer::predict_each(const Pass& pass, const AnswerSink& sink) {
+    const std::string& target = pass.steps.front()->answers.front().target;
+    int64_t last = -1;
+    BatchLoader(pass, *programs_->provider(), std::nullopt)
+        .for_each(options_.parallel, [&](const Feed& batch) {
+            const Tensor answers = predict(batch).at(target);
+            const Tensor answer(answers.dtype(), {answers.shape().begin() + 1, answers.shape().end()});
+            const size_t bytes = answer.bytes().size();
+            ensure(answers.bytes().size() == bytes * batch.rows.size(),
+                   "an answer has its examples on axis 0");
+            for (size_t i = 0; i < batch.rows.size(); ++i) {
+                if (std::exchange(last, batch.rows[i]) == batch.rows[i]) continue;  // a filler
+                std::ranges::copy(answers.bytes().subspan(i * bytes, bytes), answer.bytes().begin());
+                sink(last, answer);
+            }
+        });
+}
+
 }  // namespace ortrain

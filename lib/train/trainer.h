@@ -54,6 +54,9 @@ public:
     Arrays predict(const Feed& batch);
     Arrays predict(const Pass& pass);
 
+    /// The first answer for each example in turn, without keeping any.
+    void predict_each(const Pass& pass, const AnswerSink& sink);
+
     TrainState& state() { return *state_; }
     const TrainState& state() const { return *state_; }
     const ProgramCache& programs() const { return *programs_; }

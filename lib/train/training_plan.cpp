@@ -91,6 +91,15 @@ TrainingPlan TrainingPlan::for_inference(const TaskPtr& task, Work work, const P
     return plan;
 }
 
+TrainingPlan TrainingPlan::for_prediction(Examples examples, PlanOptions options) {
+    options.parallel = {};
+    options.accumulated = examples.batch.parts = 1;
+    examples.has_loss = false;
+    TrainingPlan plan(*examples.task, options);
+    plan.build(std::nullopt, std::move(examples), Work::Predict, {});
+    return plan;
+}
+
 std::vector<std::filesystem::path> TrainingPlan::files() const {
     std::vector<std::filesystem::path> files{task().path, options_.data, options_.validation_data,
                                              options_.format.tokenizer};
@@ -179,8 +188,7 @@ bool TrainingPlan::repays_running_frozen_layers_once(const Pass& pass) const {
     const bool trains = differentiates(pass.work);
     if (!options_.shortcuts.runs_frozen_layers_once || !pass.examples.data || (!trains && !training_))
         return false;
-    const Augmentation& augmentation = options_.format.augmentation;
-    if (trains && (augmentation.crop || augmentation.flip || pass.examples.data->is_random())) return false;
+    if (trains && (options_.format.augmentation.any() || pass.examples.data->is_random())) return false;
     const int64_t per_epoch = (trains ? pass : *training_).examples.batches_per_epoch();
     const int64_t by_steps = options_.steps ? *options_.steps / per_epoch : options_.epochs.value_or(1);
     return std::min(by_steps, options_.epochs.value_or(by_steps)) >= 2 * options_.parallel.ranks;

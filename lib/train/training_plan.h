@@ -56,6 +56,9 @@ public:
     static TrainingPlan for_inference(const TaskPtr& task, Work work, const PlanOptions& options,
                                       const Log& log);
 
+    /// Predicts on examples that have been read already, in this process alone.
+    static TrainingPlan for_prediction(Examples examples, PlanOptions options);
+
     const Task& task() const { return programs_->task(); }
     const ProgramCache& programs() const { return *programs_; }
     const std::shared_ptr<ProgramCache>& shared_programs() const { return programs_; }

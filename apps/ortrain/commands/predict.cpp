@@ -29,7 +29,7 @@ Command predict_command() {
     command.options.add("General", {
         model_argument("A model, or its folder", options->model),
         single("--data", "PATH", "The examples. They need no labels", options->plan.data, any_text),
-        output_flag("A CSV file, or an .npz with every probability. Default: CSV on stdout", options->output),
+        output_flag("A CSV file, a folder for images, or an .npz with every probability. Default: CSV on stdout", options->output),
     });
     // clang-format on
     declare(command.options, *options);

@@ -1,5 +1,9 @@
 """Sees the numbers that a model gets for an image."""
 
+import base64
+import io
+import re
+
 import numpy as np
 from PIL import Image
 from small_models import save_model
@@ -24,6 +28,26 @@ def seen(ortrain, folder, image, *flags, model="model.onnx", **options):
         )
     ortrain("predict", model, "--data", "image.png", "--loss", "mse", "-o", "seen.npz", *flags)
     return np.load(folder / "seen.npz")["y"][0]
+
+
+def save_images(folder, images, name="{}.png", **options):
+    """Arrays or Pillow images, numbered from 0."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for number, image in enumerate(images):
+        image = Image.fromarray(image) if isinstance(image, np.ndarray) else image
+        image.save(folder / name.format(number), **options)
+
+
+def galleries_in(page):
+    """By each gallery's title, its items: the caption's words, the example's name, and the pictures."""
+    galleries = {}
+    for section in page.read_text().split("<h2>")[1:]:
+        for item in section.split('<figure class="item">')[1:]:
+            verdict, name = re.search("<figcaption>(.*?)<small>(.*?)</small>", item).groups()
+            files = [io.BytesIO(base64.b64decode(text)) for text in re.findall('base64,(.*?)"', item)]
+            pictures = [np.asarray(Image.open(file)) for file in files]
+            galleries.setdefault(section.split("<")[0], []).append((verdict, name, pictures))
+    return galleries
 
 
 def save_classes(folder, images, labels):

@@ -131,6 +131,11 @@ ClassNames known_classes(const Reading& reading) {
     return reading.needs.class_names;
 }
 
+void set_class_count(int64_t count, Reading& reading) {
+    reading.needs.classes = count;
+    if (std::ssize(reading.needs.class_names.names) != count) reading.needs.class_names = {};
+}
+
 bool has_numbers_for_classes(const Reading& reading) {
     const Names names = known_classes(reading).names;
     return names.size() == 2 && names != class_numerals(2) && std::ranges::all_of(names, is_number);

@@ -7,6 +7,9 @@ namespace ortrain {
 /// The classes as --classes, the training data or else the model names them. None where nothing does.
 ClassNames known_classes(const Reading& reading);
 
+/// For a model that tells how many classes it has only once its input is settled.
+void set_class_count(int64_t count, Reading& reading);
+
 /// Whether two known classes are numbers other than 0 and 1. After training on 1 and 2, a 1 is the first.
 bool has_numbers_for_classes(const Reading& reading);
 

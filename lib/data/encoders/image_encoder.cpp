@@ -27,6 +27,28 @@ Extents ImageLayout::shape() const {
     return order == Order::Grey ? Extents{size.height, size.width} : Extents{size.height * size.width};
 }
 
+template <class Sample>
+Raster<Sample> image_from(const Tensor& example, const ImageLayout& layout,
+                          const Normalization& normalization) {
+    const Tensor floats = example.cast(DType::F32);
+    const std::span values = floats.elements<const float>();
+    Raster<Sample> image(layout.size, layout.channels);
+    Sample* to = image.row(0);
+    for (int64_t y = 0; y < layout.size.height; ++y) {
+        for (int64_t x = 0; x < layout.size.width; ++x) {
+            for (int64_t colour = 0; colour < layout.channels; ++colour) {
+                const int64_t channel = normalization.bgr ? layout.channels - 1 - colour : colour;
+                *to++ = std::lround(image.white *
+                                    normalization.pixel_of(values[layout.offset(channel, y, x)], channel));
+            }
+        }
+    }
+    return image;
+}
+
+template Raster8 image_from(const Tensor&, const ImageLayout&, const Normalization&);
+template Raster16 image_from(const Tensor&, const ImageLayout&, const Normalization&);
+
 ImageEncoder::ImageEncoder(ImageLayout layout, Normalization normalization, DType dtype)
     : layout_(layout), normalization_(std::move(normalization)), levels_(dtype, {layout.channels, 256}) {
     for (int64_t at = 0; at < levels_.size(); ++at)

@@ -18,7 +18,19 @@ struct ImageLayout {
     static std::optional<ImageLayout> of(const Extents& shape, std::optional<ImageSize> given = {});
 
     Extents shape() const;
+
+    /// Of one element, within an example.
+    int64_t offset(int64_t channel, int64_t y, int64_t x) const {
+        const int64_t pixel = y * size.width + x;
+        return order == Order::Pixels ? pixel * channels + channel
+                                      : channel * size.height * size.width + pixel;
+    }
 };
+
+/// The image that one example's numbers stand for.
+template <class Sample>
+Raster<Sample> image_from(const Tensor& example, const ImageLayout& layout,
+                          const Normalization& normalization);
 
 /// Writes images of the layout's size as a model's input. A grey one fills every channel.
 class ImageEncoder {

@@ -1,6 +1,5 @@
 #include "data/encoders/image_files.h"
 
-#include <array>
 #include <cmath>
 #include <mutex>
 
@@ -9,26 +8,27 @@
 #endif
 
 #include "base/files.h"
+#include "data/encoders/augmentation.h"
 #include "data/encoders/image_array.h"
 #include "data/encoders/image_config.h"
 #include "data/encoders/resize.h"
-#include "formats/hash.h"
 
 namespace ortrain {
 namespace {
 
 constexpr int64_t any = FieldSpec::any;
 
-/// Small images of one size keep it. Others get the size that most pretrained models had.
-ImageSize guess_size(std::span<const ImageFacts> facts) {
-    constexpr int64_t usual = 224;
+/// Small images of one size keep it, unless there are to be bars round them.
+ImageSize guess_size(std::span<const ImageFacts> facts, const ImageHabits& habits) {
+    const ImageSize usual = habits.usual_size;
     const ImageSize first = facts.front().size;
     const bool alike = std::ranges::count(facts, first, &ImageFacts::size) == std::ssize(facts);
-    return alike && std::max(first.height, first.width) <= usual ? first : ImageSize{usual, usual};
+    const bool is_small = first.height <= usual.height && first.width <= usual.width;
+    return alike && is_small && habits.framing != Framing::Letterbox ? first : usual;
 }
 
-ImageLayout settle_layout(const FieldSpec& input, std::span<const ImageFacts> facts,
-                          const ImageConfig& config, Reading& reading) {
+ImageLayout settle_layout(const FieldSpec& input, ImageSize guessed, const ImageConfig& config,
+                          Reading& reading) {
     std::optional<ImageSize> given = reading.options.image_size;
     if (!given) given = reading.settled.image ? reading.settled.image->size : config.size;
     const std::optional<ImageLayout> fitting = ImageLayout::of(input.shape, given);
@@ -41,7 +41,7 @@ ImageLayout settle_layout(const FieldSpec& input, std::span<const ImageFacts> fa
     ImageLayout layout = *fitting;
     ImageSize& size = layout.size;
     const bool open = size.height == any || size.width == any;
-    const ImageSize chosen = given.value_or(guess_size(facts));
+    const ImageSize chosen = given.value_or(guessed);
     if (size.height == any) size.height = chosen.height;
     if (size.width == any) size.width = chosen.width;
     if (reading.options.image_size && size != chosen) {
@@ -94,36 +94,6 @@ void return_large_blocks_when_freed() {
 #endif
 }
 
-/// The part of an image that an example shows, in fractions of its sides.
-struct View {
-    double height = 1;
-    double width = 1;
-    double down = 0;  ///< of the room that is left
-    double across = 0;
-    bool flipped = false;
-
-    static View drawn(Augmentation augmentation, uint64_t seed, int64_t row) {
-        int64_t draws = 0;
-        const auto uniform = [&] {
-            return static_cast<double>(hash_of(std::array{row, draws++}, seed) >> 11) * 0x1p-53;
-        };
-        const bool flipped = uniform() < 0.5 && augmentation.flip;
-        if (!augmentation.crop) return {.flipped = flipped};
-        const double area = 0.5 + 0.5 * uniform();
-        const double aspect = std::pow(4.0 / 3, 2 * uniform() - 1);
-        return {std::min(std::sqrt(area / aspect), 1.0), std::min(std::sqrt(area * aspect), 1.0), uniform(),
-                uniform(), flipped};
-    }
-
-    Crop within(ImageSize whole) const {
-        const auto part = [](double fraction, int64_t extent) {
-            return std::llround(fraction * static_cast<double>(extent));
-        };
-        const ImageSize size{part(height, whole.height), part(width, whole.width)};
-        return {part(down, whole.height - size.height), part(across, whole.width - size.width), size};
-    }
-};
-
 /// The files of one data set.
 struct Source {
     std::filesystem::path folder;
@@ -166,12 +136,11 @@ public:
 
     void write(int64_t row, const Selection& selection, DType dtype, std::byte* to) const override {
         ensure(dtype == encoder_.dtype(), "images keep the type of the input that they were read for");
-        const View view = selection.augmentation
-                              ? View::drawn(source_->augmentation, *selection.augmentation, row)
-                              : View{};
+        const View view = View::drawn(source_->augmentation, selection, row);
         const auto encode = [&](const auto& whole) {
-            encoder_.write(resized(whole, Resizing::of(view.within(whole.size), transform_)), view.flipped,
-                           to);
+            auto image = resized(whole, Resizing::of(view.within(whole.size), transform_));
+            view.tint.apply(image);
+            encoder_.write(image, view.flipped, to);
         };
         std::unique_lock lock(source_->decoding, std::defer_lock);
         if (takes_turns_) lock.lock();
@@ -191,14 +160,7 @@ private:
     }
 
     Image decode(int64_t row, const View& view) const {
-        const std::filesystem::path path = source_->folder / source_->files[row];
-        const MappedFile file(path);
-        try {
-            return decode_image(file.bytes(), {enough_for(view), transform_.channels == 1,
-                                               transform_.blends_alpha, transform_.keeps_16_bits});
-        } catch (const Error& error) {
-            throw bad_input("cannot decode {}: {}; replace it or remove it", path.string(), error.what());
-        }
+        return decode_image_file(source_->folder / source_->files[row], enough_for(view), transform_);
     }
 
     std::shared_ptr<Source> source_;
@@ -209,27 +171,58 @@ private:
 
 }  // namespace
 
-void encode_image_files(const std::filesystem::path& folder, std::span<const ImageFacts> facts,
-                        Reading& reading) {
-    const FieldSpec input = reading.lone_input("images");
-    reading.use_flags<ImageOptions>();
-    const bool is_settled = reading.settled.image || reading.options.as_version_1;
-    const ImageConfig config = is_settled ? ImageConfig{} : ImageConfig::read(reading.needs.files);
-    const ImageLayout layout = settle_layout(input, facts, config, reading);
-    const ImageTransform transform = settle_transform(input, layout, config, reading);
-    reading.settled.image = transform;
+Error undecodable(const std::filesystem::path& path, const Error& cause) {
+    return bad_input("cannot decode {}: {}; replace it or remove it", path.string(), cause.what());
+}
 
-    Contents& contents = reading.contents;
-    const auto source = std::make_shared<Source>(folder, contents.files, reading.options.augmentation);
+Image decode_image_file(const std::filesystem::path& path, ImageSize at_least,
+                        const ImageTransform& transform) {
+    const MappedFile file(path);
+    try {
+        return decode_image(file.bytes(), {at_least, transform.channels == 1, transform.blends_alpha,
+                                           transform.keeps_16_bits});
+    } catch (const Error& error) {
+        throw undecodable(path, error);
+    }
+}
+
+int64_t decoding_bytes(std::span<const ImageFacts> facts, const ImageLayout& layout) {
+    int64_t most = 0;
     for (const ImageFacts& image : facts) {
         // Of 16 bits: its rows at the new width, the result, and that as floats.
         const int64_t rows = image.size.height + 3 * layout.size.height;
         const int64_t resizing = rows * layout.size.width * layout.channels * sizeof(uint16_t);
-        source->decoding_bytes = std::max(source->decoding_bytes, image.decoding_bytes + resizing);
-        source->has_16_bits |= image.has_16_bits;
+        most = std::max(most, image.decoding_bytes + resizing);
     }
-    if (constexpr int64_t noticeable = 4 << 20; source->decoding_bytes > noticeable)
-        return_large_blocks_when_freed();
+    if (constexpr int64_t noticeable = 4 << 20; most > noticeable) return_large_blocks_when_freed();
+    return most;
+}
+
+ImageInput settle_image_input(std::span<const ImageFacts> facts, const ImageHabits& habits,
+                              Reading& reading) {
+    if (reading.options.augmentation.mosaic && habits.framing != Framing::Letterbox)
+        throw bad_input("--augment mosaic is for --task detect; leave it out");
+    const FieldSpec input = reading.lone_input("images");
+    reading.use_flags<ImageOptions>();
+    const bool is_settled = reading.settled.image || reading.options.as_version_1;
+    ImageConfig config = is_settled ? ImageConfig{} : ImageConfig::read(reading.needs.files);
+    if (habits.framing) config.crop.reset();
+    const ImageLayout layout = settle_layout(input, guess_size(facts, habits), config, reading);
+    ImageTransform transform = settle_transform(input, layout, config, reading);
+    if (habits.framing) transform.crop.reset();
+    transform.framing = habits.framing.value_or(Framing::Stretch);
+    reading.settled.image = transform;
+    return {input, layout, transform};
+}
+
+void encode_image_files(const std::filesystem::path& folder, std::span<const ImageFacts> facts,
+                        Reading& reading) {
+    const auto [input, layout, transform] = settle_image_input(facts, {}, reading);
+    Contents& contents = reading.contents;
+    const auto source = std::make_shared<Source>(folder, contents.files, reading.options.augmentation);
+    source->decoding_bytes = decoding_bytes(facts, layout);
+    source->has_16_bits =
+        std::ranges::any_of(facts, [](const ImageFacts& image) { return image.has_16_bits; });
     contents.lazy_bytes = source->decoding_bytes;
     for (const std::string& file : contents.files)
         contents.lazy_bytes += sizeof(std::string) + file.size() + 2 * sizeof(void*);

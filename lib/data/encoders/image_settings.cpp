@@ -16,6 +16,10 @@ constexpr std::array<std::string_view, 4> normalization_names{"none", "imagenet"
 constexpr std::array<std::string_view, 6> resample_names{"nearest", "lanczos", "bilinear",
                                                          "bicubic", "box",     "hamming"};
 constexpr std::array<std::string_view, 3> resize_names{"stretch", "shortest-edge", "none"};
+constexpr std::array<std::string_view, 3> framing_names{"stretch", "letterbox", "tiles"};
+constexpr std::array<std::string_view, 5> augmentation_names{"crop", "flip", "colour", "mosaic", "none"};
+constexpr std::array augmentation_members{&Augmentation::crop, &Augmentation::flip, &Augmentation::colour,
+                                          &Augmentation::mosaic};
 
 template <class Enum, size_t count>
 std::optional<Enum> enum_named(const std::array<std::string_view, count>& names, std::string_view name) {
@@ -65,18 +69,23 @@ ImageSize parse_size(const std::string& text) {
 }
 
 void add_augmentations(const std::string& text, Augmentation& augmentation) {
-    static constexpr std::array<std::string_view, 3> kinds{"crop", "flip", "none"};
     for (const std::string& part : parts_of(any_text(text), ',')) {
-        const std::string_view kind = kinds[choice(part, kinds)];
-        if (kind == "none") augmentation = {};
-        augmentation.crop |= kind == "crop";
-        augmentation.flip |= kind == "flip";
+        const size_t kind = choice(part == "color" ? "colour" : part, augmentation_names);
+        if (kind < augmentation_members.size()) {
+            augmentation.*augmentation_members[kind] = true;
+        } else {
+            augmentation = {};
+        }
     }
+    augmentation.is_given = true;
 }
 
 std::string shown_augmentations(const Augmentation& augmentation) {
-    if (augmentation.crop) return augmentation.flip ? "crop,flip" : "crop";
-    return augmentation.flip ? "flip" : "none";
+    std::vector<std::string_view> names;
+    for (size_t kind = 0; kind < augmentation_members.size(); ++kind) {
+        if (augmentation.*augmentation_members[kind]) names.push_back(augmentation_names[kind]);
+    }
+    return names.empty() ? "none" : fmt::to_string(fmt::join(names, ","));
 }
 
 }  // namespace
@@ -84,7 +93,7 @@ std::string shown_augmentations(const Augmentation& augmentation) {
 Names ImageOptions::given_flags() const {
     return those_given({{"--normalize", normalization.has_value()},
                         {"--image-size", image_size.has_value()},
-                        {"--augment", augmentation.crop || augmentation.flip}});
+                        {"--augment", augmentation.any()}});
 }
 
 // clang-format off
@@ -99,9 +108,10 @@ void declare(OptionSet& set, ImageOptions& options) {
 // clang-format on
 
 void declare(OptionSet& set, Augmentation& augmentation) {
-    Option option{Option::Kind::Repeated, "--augment", "crop,flip",
-                  "Vary the training images in either way, or both",
-                  [&augmentation](const std::string& text) { add_augmentations(text, augmentation); }};
+    Option option{
+        Option::Kind::Repeated, "--augment", "A,B",
+        "Vary the training images by crop, flip, colour or mosaic. Default: none, but all for detect",
+        [&augmentation](const std::string& text) { add_augmentations(text, augmentation); }};
     set.add("Images", {std::move(option).matched(Match::ResumeWarns, [&augmentation] {
                 return shown_augmentations(augmentation);
             })});
@@ -118,6 +128,14 @@ bool Normalization::suits(int64_t channels) const {
         return numbers.size() == 1 || std::ssize(numbers) == channels;
     };
     return fits(mean) && fits(deviation);
+}
+
+double Normalization::pixel_of(double value, int64_t channel) const {
+    const auto own = [&](const std::vector<double>& numbers) {
+        return numbers[numbers.size() > 1 ? channel : 0];
+    };
+    const double pixel = (value * own(deviation) + own(mean)) / white;
+    return pixel > 0 ? std::min(pixel, 1.0) : 0;
 }
 
 std::string format_as(const Normalization& normalization) {
@@ -161,6 +179,9 @@ ImageTransform ImageTransform::from_json(const Json& json) {
     if (json.contains("crop")) image.crop = crop_from(json.at("crop"));
     image.blends_alpha = json.value("blends_alpha", false);
     image.keeps_16_bits = json.value("keeps_16_bits", false);
+    const auto framing = enum_named<Framing>(framing_names, json.value("framing", "stretch"));
+    if (!framing) throw damaged_record("its framing is unknown");
+    image.framing = *framing;
     return image;
 }
 
@@ -181,6 +202,7 @@ Json ImageTransform::to_json() const {
     }
     if (blends_alpha) json["blends_alpha"] = true;
     if (keeps_16_bits) json["keeps_16_bits"] = true;
+    if (framing != Framing::Stretch) json["framing"] = framing_names[static_cast<size_t>(framing)];
     return json;
 }
 

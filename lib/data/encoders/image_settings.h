@@ -29,6 +29,10 @@ struct Normalization {
     static std::optional<Normalization> named(std::string_view name);
 
     bool suits(int64_t channels) const;
+
+    /// From 0 to 1, for a value of that channel.
+    double pixel_of(double value, int64_t channel) const;
+
     bool operator==(const Normalization&) const = default;
 };
 
@@ -56,6 +60,18 @@ struct CentreCrop {
 struct Augmentation {
     bool crop = false;
     bool flip = false;
+    bool colour = false;
+    bool mosaic = false;
+    bool is_given = false;  ///< or a task may have its own default
+
+    bool any() const { return crop || flip || colour || mosaic; }
+};
+
+/// How an image of any size comes to have the model's.
+enum class Framing : uint8_t {
+    Stretch,
+    Letterbox,  ///< resized in proportion, between grey bars
+    Tiles,      ///< cut up, at its own scale
 };
 
 /// What the user says about images.
@@ -81,6 +97,7 @@ struct ImageTransform {
     std::optional<CentreCrop> crop;  ///< without one, the whole image is stretched to `size`
     bool blends_alpha = true;        ///< or drops it
     bool keeps_16_bits = true;       ///< or their upper byte
+    Framing framing = Framing::Stretch;
 
     /// The crop follows, so that it shows the same part of an image.
     void set_size(ImageSize other);

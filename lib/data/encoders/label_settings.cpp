@@ -38,6 +38,7 @@ void LabelState::load(const nlohmann::json& record) {
     take(record, "classes", classes);
     take(record, "label_decimal_mark", label_decimal_mark);
     take(record, "ignored_columns", ignored_columns);
+    take(record, "mask_values", mask_values);
 }
 
 void LabelState::save(nlohmann::json& record, int version) const {
@@ -46,6 +47,7 @@ void LabelState::save(nlohmann::json& record, int version) const {
     if (version < 2) return;
     put(record, "label_decimal_mark", label_decimal_mark);
     put(record, "ignored_columns", ignored_columns);
+    put(record, "mask_values", mask_values);
 }
 
 }  // namespace ortrain

@@ -23,6 +23,7 @@ struct LabelState {
     Names classes;
     std::optional<DecimalMark> label_decimal_mark;
     Names ignored_columns;  ///< that do not mark completions as good or bad
+    Names mask_values;      ///< what a mask holds for each class
 
     void load(const nlohmann::json& record);
     void save(nlohmann::json& record, int version) const;

@@ -33,27 +33,6 @@ void list_files(const fs::path& folder, const std::string& prefix, std::vector<f
     }
 }
 
-/// The folder itself, unless it is divided into train, val and test.
-fs::path part_to_read(const fs::path& folder, Reading& reading) {
-    Names parts = entries_of(folder);
-    std::erase_if(parts, [&](const std::string& name) { return !is_folder(folder / name); });
-    const auto named = [&](std::initializer_list<std::string_view> names) {
-        return std::ranges::find_if(parts, [&](const std::string& name) { return is_among(name, names); });
-    };
-    const auto training = named({"train", "training"});
-    const auto validation = named({"val", "valid", "validation"});
-    const auto test = named({"test", "testing"});
-    const auto found = (training != parts.end()) + (validation != parts.end()) + (test != parts.end());
-    if (training == parts.end() || found != std::ssize(parts)) return folder;  // a train may be a vehicle
-    const auto chosen = reading.use == DataUse::Training ? training
-                        : validation != parts.end()      ? validation
-                                                         : test;
-    if (chosen == parts.end())
-        throw bad_input("it has no folder val or test beside {}; name the folder to read", *training);
-    reading.note("the images in {} are read", shown(*chosen));
-    return folder / *chosen;
-}
-
 /// An image, an image that cannot be read, or neither.
 struct Finding {
     std::optional<ImageFacts> facts;
@@ -150,7 +129,7 @@ std::vector<ImageFacts> keep_images(const fs::path& folder, const Names& files, 
             "folders");
     if (facts.empty())
         throw bad_input(
-            "it is a folder with no JPEG or PNG images, .npy arrays or files like train-images-idx3-ubyte; "
+            "it is a folder with no images, .npy arrays or files like train-images-idx3-ubyte; "
             "name a file");
     if (!loose.empty())
         reading.warn("images outside the folders of the classes are skipped: {}", listed(loose));
@@ -177,6 +156,47 @@ Names entries_of(const fs::path& folder) {
 bool is_folder(const fs::path& path) {
     std::error_code ignored;
     return fs::is_directory(path, ignored);
+}
+
+fs::path part_to_read(const fs::path& folder, Reading& reading) {
+    Names parts = entries_of(folder);
+    std::erase_if(parts, [&](const std::string& name) { return !is_folder(folder / name); });
+    const auto named = [&](std::initializer_list<std::string_view> names) {
+        return std::ranges::find_if(parts, [&](const std::string& name) { return is_among(name, names); });
+    };
+    const auto training = named({"train", "training"});
+    const auto validation = named({"val", "valid", "validation"});
+    const auto test = named({"test", "testing"});
+    const auto found = (training != parts.end()) + (validation != parts.end()) + (test != parts.end());
+    if (training == parts.end() || found != std::ssize(parts)) return folder;  // a train may be a vehicle
+    const auto chosen = reading.use == DataUse::Training ? training
+                        : validation != parts.end()      ? validation
+                                                         : test;
+    if (chosen == parts.end())
+        throw bad_input("it has no folder val or test beside {}; name the folder to read", *training);
+    reading.note("the images in {} are read", shown(*chosen));
+    return folder / *chosen;
+}
+
+Names files_within(const fs::path& folder) {
+    Names files;
+    list_files(folder, "", {}, files);
+    return files;
+}
+
+Names peek_folders(const fs::path& folder) {
+    Names names = entries_of(folder);
+    std::erase_if(names, [&](const std::string& name) { return !is_folder(folder / name); });
+    const auto training = std::ranges::find_if(
+        names, [](const std::string& name) { return is_among(name, {"train", "training"}); });
+    return training == names.end() ? names : entries_of(folder / *training);
+}
+
+ImageFolder open_images(const fs::path& folder, const Names& files, Reading& reading) {
+    const DataNeeds::Labels labels = std::exchange(reading.needs.labels, DataNeeds::Labels::None);
+    ImageFolder images{folder, keep_images(folder, files, reading)};
+    reading.needs.labels = labels;
+    return images;
 }
 
 ImageFolder open_image_folder(const fs::path& path, Reading& reading) {

@@ -14,6 +14,18 @@ struct ImageFolder {
 /// are wanted, any folder will do, and so will one image.
 ImageFolder open_image_folder(const std::filesystem::path& path, Reading& reading);
 
+/// The same for some files of a folder, where their labels lie elsewhere.
+ImageFolder open_images(const std::filesystem::path& folder, const Names& files, Reading& reading);
+
+/// The folder itself, unless it is divided into train, val and test.
+std::filesystem::path part_to_read(const std::filesystem::path& folder, Reading& reading);
+
+/// Those in the folder, or in its part for training.
+Names peek_folders(const std::filesystem::path& folder);
+
+/// At any depth, by their paths from the folder.
+Names files_within(const std::filesystem::path& folder);
+
 /// Sorted, and without the hidden ones.
 Names entries_of(const std::filesystem::path& folder);
 

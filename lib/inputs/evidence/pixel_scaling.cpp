@@ -50,6 +50,8 @@ Choice choose(const ImageTask& model, bool are_files) {
     if (const auto told = config.normalization_for(model.channels()))
         return {*told,
                 fmt::format("is what {} says{}", config.file.string(), told->bgr ? ", with blue first" : "")};
+    if (model.task.takes_unit_pixels())
+        return {{}, fmt::format("leaves pixels from 0 to 1, as is usual for {}", model.task.name())};
     return is_own ? as_trained : from_weights(model);
 }
 

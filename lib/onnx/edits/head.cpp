@@ -1,6 +1,7 @@
 #include "onnx/edits/head.h"
 
 #include "onnx/edits/head_design.h"
+#include "onnx/edits/yolo_head.h"
 
 namespace ortrain {
 
@@ -25,9 +26,22 @@ Type inferred_type(const OnnxGraph& source, const HeadOptions& options) {
     }
 }
 
+void find_unused(const OnnxGraph& graph, Patch& patch) {
+    OnnxGraph patched = graph;
+    add_to_graph(patch, patched);
+    const std::set<std::string> needed = needed_values(patched, patch.outputs);
+    std::set<std::string> unused = needed_values(graph, graph.outputs);
+    unused.insert(patch.reshaped.begin(), patch.reshaped.end());
+    std::erase_if(unused, [&](const std::string& value) {
+        return needed.contains(value) || find_value(graph.inputs, value);
+    });
+    patch.unused = dependent_values(patched, std::move(unused));
+}
+
 HeadEdit design_head(const Decoded& model, const HeadOptions& options) {
-    return options.pooling == HeadOptions::Pooling::None ? replace_head(model, options)
-                                                         : add_head(model, options);
+    if (options.pooling != HeadOptions::Pooling::None) return add_head(model, options);
+    return YoloHead::behind(model.graph, options.target) ? replace_yolo_classes(model, options)
+                                                         : replace_head(model, options);
 }
 
 }  // namespace ortrain

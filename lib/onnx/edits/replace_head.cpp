@@ -85,7 +85,7 @@ public:
         changed_.insert(layer.node->outputs[0]);
         patch.reshaped = dependent_values(model_.graph, changed_);
         choose_outputs(patch);
-        find_unused(patch);
+        find_unused(model_.graph, patch);
         edit_.patch = std::move(patch);
         return std::move(edit_);
     }
@@ -271,18 +271,6 @@ private:
             edit_.notes.push_back(fmt::format("outputs that only fit the old head are left out: '{}'",
                                               fmt::join(dropped, "', '")));
         }
-    }
-
-    void find_unused(Patch& patch) const {
-        OnnxGraph patched = model_.graph;
-        add_to_graph(patch, patched);
-        const std::set<std::string> needed = needed_values(patched, patch.outputs);
-        std::set<std::string> unused = needed_values(model_.graph, model_.graph.outputs);
-        unused.insert(patch.reshaped.begin(), patch.reshaped.end());
-        std::erase_if(unused, [&](const std::string& value) {
-            return needed.contains(value) || find_value(model_.graph.inputs, value);
-        });
-        patch.unused = dependent_values(patched, std::move(unused));
     }
 
     const Decoded& model_;
