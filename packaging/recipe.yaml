@@ -37,7 +37,9 @@ requirements:
     - libpng 1.6.*
     - libprotobuf 7.35.*
     - libsndfile 1.2.*
+    - libtiff 4.*
     - libutf8proc 2.*
+    - libwebp-base 1.*
     - libzip 1.*
     - nlohmann_json 3.12.*
     - pcre2 10.*
@@ -46,6 +48,7 @@ requirements:
     - tomlplusplus 3.*
     - xbyak 7.*
     - xxhash 0.8.*
+    - yaml 0.2.*
     - zlib 1.*
   run_exports:
     - ${{ pin_subpackage("ortrain", upper_bound="x") }}

@@ -35,8 +35,9 @@ void read_files(const fs::path& path, Reading& reading) {
 
 /// A table that lists the files may lie above the folders train, val and test, or in each.
 void read_files_or_list(const fs::path& path, Reading& reading) {
+    if (reading.needs.read) return reading.needs.read(path, reading);
     fs::path table = find_metadata(path, reading);
-    const fs::path part = table.empty() && is_folder(path) ? part_of_folder(path, reading) : path;
+    const fs::path part = table.empty() && is_folder(path) ? part_to_read(path, reading) : path;
     if (part != path) table = find_metadata(part, reading);
     if (table.empty()) return read_files(part, reading);
     expect_listed_files(table, reading);

@@ -13,6 +13,7 @@
 #include "data/flat_records.h"
 #include "data/sources/conll_records.h"
 #include "data/sources/csv_records.h"
+#include "data/sources/image_folder.h"
 #include "data/sources/json_records.h"
 #include "data/sources/parquet_records.h"
 #include "data/sources/text_lines.h"
@@ -164,6 +165,7 @@ Names peek_columns(const fs::path& path, const DataOptions& options) {
         Reading reading{DataUse::HeldOut, options};
         if (const auto files = parquet_files(path, DataUse::Training); !files.empty())
             return open_parquet(files, reading)->names();
+        if (is_folder(path)) return peek_folders(path);
         if (std::error_code ignored; !is_regular_file(path, ignored)) return {};
         const MappedFile file(path);
         const TextFile decoded(file, options.encoding);

@@ -211,6 +211,15 @@ Value unrolled(Value loss) {
     return expand_unless({&loss, 1}, [](const Node& node) { return !node.as<op::Scan>(); }).front();
 }
 
+/// The loss with some of its values made constants, as they are at the point.
+Value with_held(const Values& held, Value loss, const Feeds& point) {
+    if (held.empty()) return loss;
+    const std::vector<Tensor> values = evaluate(held, point);
+    std::unordered_map<Value, Value> constants;
+    for (size_t i = 0; i < held.size(); ++i) constants.emplace(held[i], constant(loss.graph(), values[i]));
+    return substitute({&loss, 1}, constants).front();
+}
+
 /// `x - stop_gradient(x)`, by which a quantizer passes its gradient straight through.
 bool is_straight_through(const Node& node) {
     return is_pointwise(node.output(), ScalarOp::Sub) && made_by<op::StopGradient>(node.input(1)) &&
@@ -238,10 +247,17 @@ Value with_rounding_held(Value loss, const Feeds& point, const Log& log) {
         if (quantizers.contains(node->origin->name) && (rounds || node->as<op::StopGradient>()))
             held.push_back(value);
     }
-    const std::vector<Tensor> values = evaluate(held, point);
-    std::unordered_map<Value, Value> constants;
-    for (size_t i = 0; i < held.size(); ++i) constants.emplace(held[i], constant(loss.graph(), values[i]));
-    return substitute(whole, constants).front();
+    return with_held(held, whole.front(), point);
+}
+
+/// The loss with what its own formula takes for constants, such as a detector's assignment, held as it is at
+/// the point.
+Value with_targets_held(Value loss, const Feeds& point) {
+    Values held;
+    for (const Node* node : nodes_behind({&loss, 1})) {
+        if (node->as<op::StopGradient>() && node->origin->name == "loss") held.push_back(node->output());
+    }
+    return with_held(held, loss, point);
 }
 
 }  // namespace
@@ -285,7 +301,7 @@ std::vector<SlopeCheck> check_gradients(const TaskPtr& given, const GradientChec
         if (!found[i]) found[i] = zeros_like(sources[i]);
     }
     const std::vector<Tensor> slopes = evaluate(found, point);
-    LossFunction function(unrolled(loss), point);
+    LossFunction function(unrolled(with_targets_held(loss, point)), point);
     std::vector<SlopeCheck> checks;
     for (size_t i = 0; i < sources.size(); ++i) {
         checks.push_back(check_slope(function, label_of(sources[i]), slopes[i].elements<double>(),

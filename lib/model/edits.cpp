@@ -37,6 +37,7 @@ HeadOptions head_options(const Settings& settings, const std::string& target) {
     HeadOptions options{target, settings.new_head.value_or(0)};
     if (settings.pool == PoolMode::Mean) options.pooling = HeadOptions::Pooling::Mean;
     if (settings.pool == PoolMode::Cls) options.pooling = HeadOptions::Pooling::FirstToken;
+    if (settings.pool == PoolMode::None) options.pooling = HeadOptions::Pooling::EachToken;
     options.evaluate = [](Value value) { return evaluate(value); };
     return options;
 }
@@ -48,8 +49,7 @@ LoraOptions lora_options(const Settings& settings) {
 
 std::vector<std::string> fresh_weights(const Model& model) {
     std::vector<std::string> names;
-    if (const NewHead* head = model.new_head()) names = {head->weight, head->bias};
-    std::erase(names, "");
+    if (const NewHead* head = model.new_head()) names = head->tensors();
     for (const Adapter& adapter : model.adapters()) names.insert(names.end(), {adapter.a, adapter.b});
     return names;
 }

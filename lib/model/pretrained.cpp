@@ -130,7 +130,7 @@ bool is_as_initialised(const LastLayer& last) {
 }  // namespace
 
 Names fresh_head(const ModelSetup& setup) {
-    if (const NewHead* head = setup.model.new_head()) return {head->weight, head->bias};
+    if (const NewHead* head = setup.model.new_head()) return head->tensors();
     if (setup.targets.empty()) return {};
     const Layers layers(setup.model.graph());
     const std::optional<LastLayer> last = last_layer(setup.targets.front(), layers);

@@ -158,7 +158,7 @@ std::vector<Setting> edit_settings(Settings& s) {
         {"set", "--set", "INPUT=VALUE", "Fill an input with one number, such as a sample rate, in place of data", s.set, named_number},
         {"new_head", "--new-head", "N", "Replace the last linear layer by a fresh one with N outputs",
          s.new_head, positive_integer},
-        {"pool", "--pool", "MODE", "Or add that layer, on the mean of the tokens or on the first: mean or cls",
+        {"pool", "--pool", "MODE", "Or add that layer, on the mean of the tokens, the first or each: mean, cls or none",
          s.pool, one_of<PoolMode>(pool_names)},
         {"lora", "--lora", "GLOB", "Train low-rank adapters of these layers, and freeze the rest. 'all' is every linear layer but the head", s.lora, any_text},
         {"lora_rank", "--lora-rank", "R", "Default: 8", s.lora_rank, positive_integer},

@@ -18,8 +18,8 @@ constexpr std::array<std::string_view, 2> batch_norm_names{"train", "frozen"};
 enum class Precision : uint8_t { Fp32, Bf16, Fp16 };
 constexpr std::array<std::string_view, 3> precision_names{"fp32", "bf16", "fp16"};
 
-enum class PoolMode : uint8_t { Mean, Cls };
-constexpr std::array<std::string_view, 2> pool_names{"mean", "cls"};
+enum class PoolMode : uint8_t { Mean, Cls, None };
+constexpr std::array<std::string_view, 3> pool_names{"mean", "cls", "none"};
 
 inline std::string_view format_as(BatchNormMode mode) { return batch_norm_names[static_cast<size_t>(mode)]; }
 inline std::string_view format_as(Precision kind) { return precision_names[static_cast<size_t>(kind)]; }

@@ -7,7 +7,7 @@ namespace ortrain {
 
 struct HeadOptions {
     /// With `None` the head replaces the last linear layer. Otherwise it is added after the target.
-    enum class Pooling : uint8_t { None, Mean, FirstToken };
+    enum class Pooling : uint8_t { None, Mean, FirstToken, EachToken };
 
     std::string target;
     int64_t outputs = 0;
@@ -23,6 +23,18 @@ struct NewHead {
     std::string weight;
     std::string bias;     ///< empty where the old layer had none
     bool by_rows = true;  ///< whether the weight has a row for each output, as PyTorch's have
+
+    /// The weights and biases of its further layers, where it has one for each scale, as a detector does.
+    std::vector<std::string> others;
+
+    std::vector<std::string> tensors() const {
+        std::vector<std::string> names = others;
+        names.insert(names.end(), {weight, bias});
+        std::erase(names, "");
+        return names;
+    }
+
+    bool has(const std::string& name) const { return std::ranges::count(tensors(), name) > 0; }
 };
 
 struct LoraOptions {

@@ -433,7 +433,7 @@ std::map<std::string, Tensor> Model::save_adaptable(const std::filesystem::path&
     LoraOptions unscaled = contents_->lora;
     unscaled.alpha = static_cast<double>(unscaled.rank);
     const Contents& before = *contents_->unadapted;
-    LoraEdit edit = design_adapters(before.decoded, before.weights, new_head(), unscaled);
+    LoraEdit edit = design_adapters(IntegerLayers(before.decoded).view(), before.weights, new_head(), unscaled);
     Patch& branches = edit.kept;
     branches.replacements.merge(edit.merged.replacements);
     branches.initializers.merge(edit.merged.initializers);
@@ -445,6 +445,10 @@ std::map<std::string, Tensor> Model::save_adaptable(const std::filesystem::path&
     for (const Weight& weight : weights()) {
         if (changed.contains(weight.name))
             inputs[weight.name] = changed.at(weight.name).cast(weight.value.dtype());
+    }
+    for (const LatentWeight& latent : contents_->latent_weights) {
+        if (const auto input = inputs.find(latent.weight.name); input != inputs.end())
+            input->second = latent.quantized(input->second);
     }
     for (const Adapter& adapter : adapters()) {
         if (inputs.contains(adapter.b)) inputs[adapter.b] = scaled(inputs[adapter.b], adapter.scale);

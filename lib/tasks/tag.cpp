@@ -33,7 +33,7 @@ public:
             throw bad_input(
                 "--task tag takes the cross-entropy of one output; leave out --loss and --loss-output");
         if (targets.front() == "last_hidden_state" || targets.front() == "token_embeddings")
-            throw bad_input("{} ends in no head that gives tags; export it for token classification",
+            throw bad_input("{} ends in no head that gives tags; export it for token classification, or add --pool none --new-head N for N tags",
                             path.string());
         settings.task = "tag";
     }
@@ -152,7 +152,8 @@ private:
 };
 
 bool claims(const ModelSetup& setup) {
-    if (setup.source.folder.empty() || setup.settings.names_a_loss() || setup.settings.pool) return false;
+    if (setup.source.folder.empty() || setup.settings.names_a_loss()) return false;
+    if (setup.settings.pool) return setup.settings.pool == PoolMode::None;
     return is_architecture(setup, "ForTokenClassification");
 }
 

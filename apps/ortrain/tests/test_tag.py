@@ -137,6 +137,15 @@ def test_another_column_and_a_new_head_reach_the_config(ortrain, tmp_path):
     assert "entity_f1" not in scores
 
 
+def test_an_encoder_with_no_head_gets_one_for_each_token(ortrain, tmp_path):
+    save_bert(tmp_path / "body", WEIGHTS | {"head": np.eye(4, dtype="f4")}, "float[n, t, 4] logits")
+    data = [(words, ["NOUN" if word.isalpha() else "PUNCT" for word in words]) for words, _ in DATA]
+    (tmp_path / "train.conll").write_text(conll(data=data))
+    flags = ["--pool", "none", "--new-head", 2, "--lr", 0.1, "--epochs", 20]
+    ortrain("run", "body", "--data", "train.conll", *flags, "-o", "tuned")
+    assert json_of(ortrain, "eval", "tuned", "--data", "train.conll")["accuracy"] > 0.95
+
+
 def test_numbers_for_tags_need_their_names(ortrain, tmp_path, tokenizer):
     order = [TAGS[i] for i in (0, 3, 4, 1, 2)]
     save_records(tmp_path / "n.jsonl", [{"tokens": w, "tags": list(map(order.index, t))} for w, t in DATA])

@@ -33,30 +33,7 @@ void list_files(const fs::path& folder, const std::string& prefix, std::vector<f
     }
 }
 
-/// The folder itself, unless it is divided into train, val and test.
-fs::path part_to_read(const fs::path& folder, Reading& reading) {
-    Names parts = entries_of(folder);
-    std::erase_if(parts, [&](const std::string& name) { return !is_folder(folder / name); });
-    const auto named = [&](std::initializer_list<std::string_view> names) {
-        return std::ranges::find_if(parts, [&](const std::string& name) { return is_among(name, names); });
-    };
-    const auto training = named({"train", "training"});
-    const auto validation = named({"val", "valid", "validation"});
-    const auto test = named({"test", "testing"});
-    const auto found = (training != parts.end()) + (validation != parts.end()) + (test != parts.end());
-    if (training == parts.end() || found != std::ssize(parts)) return folder;  // a train may be a vehicle
-    const auto chosen = reading.use == DataUse::Training ? training
-                        : validation != parts.end()      ? validation
-                                                         : test;
-    if (chosen == parts.end())
-        throw bad_input("it has no folder val or test beside {}; name the folder to read", *training);
-    reading.note("the files in {} are read", shown(*chosen));
-    return folder / *chosen;
-}
-
-using Finding = ImageFinding;
-
-Finding examine(const fs::path& path) {
+ImageFinding examine(const fs::path& path) {
     const bool named_so = has_image_extension(path);
     bool looks_so = false;
     try {
@@ -70,25 +47,6 @@ Finding examine(const fs::path& path) {
 }
 
 /// Each thread has a whole file in memory, so large files get few threads.
-std::vector<Finding> examine_all(const fs::path& folder, const Names& files, Reading& reading) {
-    constexpr int64_t room = 32 << 20;
-    int64_t largest = 1;
-    for (const std::string& file : files) {
-        std::error_code failure;
-        const auto bytes = static_cast<int64_t>(fs::file_size(folder / file, failure));
-        if (!failure) largest = std::max(largest, bytes);
-    }
-    const int64_t wanted = reading.options.threads > 0 ? reading.options.threads : usable_cores();
-    const int64_t threads = std::clamp<int64_t>(room / largest, 1, wanted);
-
-    std::vector<Finding> findings(files.size());
-    in_parallel(std::ssize(files), static_cast<int>(threads),
-                [&](int64_t at) { findings[at] = examine(folder / files[at]); });
-    // One file is counted with its decoding.
-    reading.contents.loading_bytes += (threads - 1) * largest;
-    return findings;
-}
-
 void report_unreadable(Names faults, int64_t readable, Reading& reading) {
     if (faults.empty()) return;
     const int64_t count = std::ssize(faults);
@@ -106,7 +64,7 @@ void report_unreadable(Names faults, int64_t readable, Reading& reading) {
 }
 
 /// Whether the images lie in folders of classes. One folder alone gives training nothing to tell apart.
-bool has_classes(const Names& files, const std::vector<Finding>& findings, DataUse use) {
+bool has_classes(const Names& files, const std::vector<ImageFinding>& findings, DataUse use) {
     Dictionary folders;
     for (size_t at = 0; at < files.size(); ++at) {
         const size_t slash = files[at].find('/');
@@ -118,16 +76,16 @@ bool has_classes(const Names& files, const std::vector<Finding>& findings, DataU
 
 /// Keeps the readable images among the files, as the examples.
 std::vector<ImageFacts> keep_images(const fs::path& folder, const Names& files, Reading& reading) {
-    const std::vector<Finding> findings = examine_all(folder, files, reading);
+    const std::vector<ImageFinding> findings = examine_images(folder, files, reading);
     if (!has_classes(files, findings, reading.use)) reading.lack_labels();
     Contents& contents = reading.contents;
     std::vector<ImageFacts> facts;
     Names faults;
     Names loose;
     for (size_t at = 0; at < files.size(); ++at) {
-        const Finding& finding = findings[at];
+        const ImageFinding& finding = findings[at];
         contents.loading_bytes +=
-            sizeof(Finding) + 2 * (sizeof(ImageFacts) + sizeof(std::string) + files[at].size());
+            sizeof(ImageFinding) + 2 * (sizeof(ImageFacts) + sizeof(std::string) + files[at].size());
         if (reading.wants_labels() && files[at].find('/') == std::string::npos) {
             if (finding.facts || !finding.fault.empty()) loose.push_back(files[at]);
         } else if (finding.facts) {
@@ -145,7 +103,7 @@ std::vector<ImageFacts> keep_images(const fs::path& folder, const Names& files, 
             "folders");
     if (facts.empty())
         throw bad_input(
-            "it is a folder with no JPEG or PNG images, .npy arrays or files like train-images-idx3-ubyte; "
+            "it is a folder with no images, .npy arrays or files like train-images-idx3-ubyte; "
             "name a file");
     if (!loose.empty())
         reading.warn("images outside the folders of the classes are skipped: {}", listed(loose));
@@ -175,15 +133,63 @@ bool is_folder(const fs::path& path) {
 }
 
 std::vector<ImageFinding> examine_images(const fs::path& folder, const Names& files, Reading& reading) {
-    return examine_all(folder, files, reading);
+    constexpr int64_t room = 32 << 20;
+    int64_t largest = 1;
+    for (const std::string& file : files) {
+        std::error_code failure;
+        const auto bytes = static_cast<int64_t>(fs::file_size(folder / file, failure));
+        if (!failure) largest = std::max(largest, bytes);
+    }
+    const int64_t wanted = reading.options.threads > 0 ? reading.options.threads : usable_cores();
+    const int64_t threads = std::clamp<int64_t>(room / largest, 1, wanted);
+
+    std::vector<ImageFinding> findings(files.size());
+    in_parallel(std::ssize(files), static_cast<int>(threads),
+                [&](int64_t at) { findings[at] = examine(folder / files[at]); });
+    // One file is counted with its decoding.
+    reading.contents.loading_bytes += (threads - 1) * largest;
+    return findings;
 }
 
-fs::path part_of_folder(const fs::path& folder, Reading& reading) { return part_to_read(folder, reading); }
+fs::path part_to_read(const fs::path& folder, Reading& reading) {
+    Names parts = entries_of(folder);
+    std::erase_if(parts, [&](const std::string& name) { return !is_folder(folder / name); });
+    const auto named = [&](std::initializer_list<std::string_view> names) {
+        return std::ranges::find_if(parts, [&](const std::string& name) { return is_among(name, names); });
+    };
+    const auto training = named({"train", "training"});
+    const auto validation = named({"val", "valid", "validation"});
+    const auto test = named({"test", "testing"});
+    const auto found = (training != parts.end()) + (validation != parts.end()) + (test != parts.end());
+    if (training == parts.end() || found != std::ssize(parts)) return folder;  // a train may be a vehicle
+    const auto chosen = reading.use == DataUse::Training ? training
+                        : validation != parts.end()      ? validation
+                                                         : test;
+    if (chosen == parts.end())
+        throw bad_input("it has no folder val or test beside {}; name the folder to read", *training);
+    reading.note("the files in {} are read", shown(*chosen));
+    return folder / *chosen;
+}
 
 Names files_within(const fs::path& folder) {
     Names files;
     list_files(folder, "", {}, files);
     return files;
+}
+
+Names peek_folders(const fs::path& folder) {
+    Names names = entries_of(folder);
+    std::erase_if(names, [&](const std::string& name) { return !is_folder(folder / name); });
+    const auto training = std::ranges::find_if(
+        names, [](const std::string& name) { return is_among(name, {"train", "training"}); });
+    return training == names.end() ? names : entries_of(folder / *training);
+}
+
+ImageFolder open_images(const fs::path& folder, const Names& files, Reading& reading) {
+    const DataNeeds::Labels labels = std::exchange(reading.needs.labels, DataNeeds::Labels::None);
+    ImageFolder images{folder, keep_images(folder, files, reading)};
+    reading.needs.labels = labels;
+    return images;
 }
 
 ImageFolder open_image_folder(const fs::path& path, Reading& reading) {

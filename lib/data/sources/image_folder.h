@@ -24,8 +24,14 @@ struct ImageFinding {
 std::vector<ImageFinding> examine_images(const std::filesystem::path& folder, const Names& files,
                                          Reading& reading);
 
+/// The same for some files of a folder, where their labels lie elsewhere.
+ImageFolder open_images(const std::filesystem::path& folder, const Names& files, Reading& reading);
+
 /// The folder itself, unless it is divided into train, val and test.
-std::filesystem::path part_of_folder(const std::filesystem::path& folder, Reading& reading);
+std::filesystem::path part_to_read(const std::filesystem::path& folder, Reading& reading);
+
+/// Those in the folder, or in its part for training.
+Names peek_folders(const std::filesystem::path& folder);
 
 /// At any depth, by their paths from the folder.
 Names files_within(const std::filesystem::path& folder);

@@ -19,17 +19,24 @@ public:
         const DType dtype = type.dtype == DType::F64 ? DType::F64 : DType::F32;
         const std::string features = pool(writer_.cast(options_.target, type.dtype, dtype), type, dtype);
 
+        const bool keeps_tokens = options_.pooling == HeadOptions::Pooling::EachToken && type.shape.size() == 3;
         const NewHead head{writer_.fresh_name("logits"), std::string(usual_head_module),
                            writer_.fresh_name(fmt::format("{}.weight", usual_head_module)),
                            writer_.fresh_name(fmt::format("{}.bias", usual_head_module))};
-        writer_.add("Gemm", {features, head.weight, head.bias}, {{"transB", int64_t{1}}});
+        if (keeps_tokens) {
+            const std::string product = writer_.add("MatMul", {features, writer_.add("Transpose", {head.weight})});
+            writer_.add("Add", {product, head.bias});
+        } else {
+            writer_.add("Gemm", {features, head.weight, head.bias}, {{"transB", int64_t{1}}});
+        }
         writer_.append(head.output);
         Patch& patch = writer_.patch();
         patch.initializers[head.weight] = initial_values(dtype, {options_.outputs, width}, width, "weight");
         patch.initializers[head.bias] = initial_values(dtype, {options_.outputs}, width, "bias");
+        Type result{dtype, {type.shape[0], options_.outputs}};
+        if (keeps_tokens) result.shape = {type.shape[0], type.shape[1], options_.outputs};
         patch.outputs = graph_.outputs;
-        patch.outputs.insert(patch.outputs.begin(),
-                             {head.output, Type{dtype, {type.shape[0], options_.outputs}}});
+        patch.outputs.insert(patch.outputs.begin(), {head.output, result});
         return {head,
                 std::move(patch),
                 {fmt::format("new head: '{}' has {} outputs, from the {} features of '{}'{}", head.output,
@@ -57,6 +64,12 @@ private:
 
     std::string pool(const std::string& x, const Type& type, DType dtype) {
         if (type.shape.size() == 2) return x;
+        if (options_.pooling == HeadOptions::Pooling::EachToken) {
+            if (type.shape.size() > 3)
+                throw bad_input("--pool none takes each of some tokens, but '{}' is {}; use --pool mean", options_.target, type);
+            how_ = " at each token";
+            return x;
+        }
         if (options_.pooling == HeadOptions::Pooling::FirstToken) {
             if (type.shape.size() > 3) {
                 throw bad_input("--pool cls takes the first of some tokens, but '{}' is {}; use --pool mean",
