@@ -433,7 +433,8 @@ std::map<std::string, Tensor> Model::save_adaptable(const std::filesystem::path&
     LoraOptions unscaled = contents_->lora;
     unscaled.alpha = static_cast<double>(unscaled.rank);
     const Contents& before = *contents_->unadapted;
-    LoraEdit edit = design_adapters(IntegerLayers(before.decoded).view(), before.weights, new_head(), unscaled);
+    LoraEdit edit =
+        design_adapters(IntegerLayers(before.decoded).view(), before.weights, new_head(), unscaled);
     Patch& branches = edit.kept;
     branches.replacements.merge(edit.merged.replacements);
     branches.initializers.merge(edit.merged.initializers);

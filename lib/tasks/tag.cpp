@@ -33,8 +33,10 @@ public:
             throw bad_input(
                 "--task tag takes the cross-entropy of one output; leave out --loss and --loss-output");
         if (targets.front() == "last_hidden_state" || targets.front() == "token_embeddings")
-            throw bad_input("{} ends in no head that gives tags; export it for token classification, or add --pool none --new-head N for N tags",
-                            path.string());
+            throw bad_input(
+                "{} ends in no head that gives tags; export it for token classification, or add --pool none "
+                "--new-head N for N tags",
+                path.string());
         settings.task = "tag";
     }
 

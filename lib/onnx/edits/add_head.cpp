@@ -19,12 +19,14 @@ public:
         const DType dtype = type.dtype == DType::F64 ? DType::F64 : DType::F32;
         const std::string features = pool(writer_.cast(options_.target, type.dtype, dtype), type, dtype);
 
-        const bool keeps_tokens = options_.pooling == HeadOptions::Pooling::EachToken && type.shape.size() == 3;
+        const bool keeps_tokens =
+            options_.pooling == HeadOptions::Pooling::EachToken && type.shape.size() == 3;
         const NewHead head{writer_.fresh_name("logits"), std::string(usual_head_module),
                            writer_.fresh_name(fmt::format("{}.weight", usual_head_module)),
                            writer_.fresh_name(fmt::format("{}.bias", usual_head_module))};
         if (keeps_tokens) {
-            const std::string product = writer_.add("MatMul", {features, writer_.add("Transpose", {head.weight})});
+            const std::string product =
+                writer_.add("MatMul", {features, writer_.add("Transpose", {head.weight})});
             writer_.add("Add", {product, head.bias});
         } else {
             writer_.add("Gemm", {features, head.weight, head.bias}, {{"transB", int64_t{1}}});
@@ -66,7 +68,8 @@ private:
         if (type.shape.size() == 2) return x;
         if (options_.pooling == HeadOptions::Pooling::EachToken) {
             if (type.shape.size() > 3)
-                throw bad_input("--pool none takes each of some tokens, but '{}' is {}; use --pool mean", options_.target, type);
+                throw bad_input("--pool none takes each of some tokens, but '{}' is {}; use --pool mean",
+                                options_.target, type);
             how_ = " at each token";
             return x;
         }
