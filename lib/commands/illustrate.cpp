@@ -30,10 +30,9 @@ std::vector<Gallery> galleries_of(const TrainingPlan& plan, const Examples& all,
     const Rows shown = evenly_spaced(evenly_spaced(all.rows, most_tried), most_shown);
     const int64_t count = std::ssize(all.rows);
     Gallery answers{"Answers", fmt::format("For some of the {} examples.", kind)};
-    Gallery mistakes{
-        "Worst mistakes",
-        fmt::format("Among {} the {} {} examples.",
-                    count > most_tried ? fmt::format("{} of", most_tried) : "all", with_commas(count), kind)};
+    const std::string some = count > most_tried ? fmt::format("{} of ", most_tried) : "";
+    Gallery mistakes{"Worst mistakes",
+                     fmt::format("Among {}{}.", some, counted(count, fmt::format("{} example", kind)))};
     std::vector<double> errors;  // of the mistakes, falling
     Trainer(plan).predict_each(*plan.inference(), [&](int64_t row, const Tensor& answer) {
         const Answered example{*all.data, all.fields, row, answer};

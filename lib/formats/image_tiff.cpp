@@ -68,7 +68,7 @@ Error Tiff::failure() const {
 void Tiff::check_kind() const {
     // What comes first in such a file is a thumbnail.
     if ((tag<uint32_t>(TIFFTAG_SUBFILETYPE) & FILETYPE_REDUCEDIMAGE) != 0 ||
-        stream_.file.substr(8, 2) == "CR")
+        stream_.file.substr(8, 4) == Bytes("CR\2\0", 4))
         throw bad_input("it is a camera's raw file");
     if (tag<uint16_t>(TIFFTAG_SAMPLEFORMAT) != SAMPLEFORMAT_UINT || bits() > 16)
         throw bad_input("it is a TIFF of floats, signed numbers or over 16 bits");

@@ -1,4 +1,5 @@
 #include <cstring>
+#include <numeric>
 #include <set>
 
 #include "base/files.h"

@@ -38,7 +38,8 @@ struct Measure {
 
     std::string name() const {
         std::string title(kind ? kind->title : "loss");
-        title.front() = static_cast<char>(std::toupper(title.front()));
+        const bool is_like_miou = std::isupper(title[1]) != 0;
+        if (!is_like_miou) title.front() = static_cast<char>(std::toupper(title.front()));
         return title;
     }
     std::string format(double value) const {

@@ -157,6 +157,13 @@ public:
         return inputs;
     }
 
+    Settled settled(const Trial& trial) const override {
+        const std::string name(labels_name);
+        if (trial.labelled && trial.labelled->arrays().contains(name))
+            check_array(*trial.labelled, trial.labelled->arrays().at(name));
+        return {};
+    }
+
     Objective objective(Batch& batch) const override {
         Names wanted = logit_names();
         wanted.push_back(targets.front());
@@ -235,6 +242,22 @@ private:
             "anchors], but '{}' comes from no such "
             "head; export a model for detection, without NMS, or bring its loss with --loss-graph",
             path.string(), targets.front());
+    }
+
+    /// The readers of files have checked their own boxes.
+    void check_array(const Dataset& data, const Tensor& labels) const {
+        for (int64_t at = 0; at + label_columns <= labels.size(); at += label_columns) {
+            const auto is_fraction = [&](int64_t column) {
+                return labels.number(at + column) >= 0 && labels.number(at + column) <= 1;
+            };
+            if (labels.number(at) < 0 || (labels.number(at) < head_.classes &&
+                                          std::ranges::all_of(std::array{1, 2, 3, 4}, is_fraction)))
+                continue;
+            throw bad_input(
+                "{}: {} has a bad box; give a class below {}, then the centre's x and y, the width and the "
+                "height from 0 to 1",
+                data.source(), data.example_name(at / (labels.size() / data.examples())), head_.classes);
+        }
     }
 
     /// The classes' of each level, then the distances'.

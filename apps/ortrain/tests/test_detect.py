@@ -17,7 +17,7 @@ from yolo_checks import WEIGHTS, assigned, average_precision, detection_loss, de
 PHOTOS = integers(256, 3, 6, 8, 3).astype("u1").repeat(8, 1).repeat(8, 2)
 IMAGES = np.pad(PHOTOS, [(0, 0), (8, 8), (0, 0), (0, 0)], constant_values=114)
 BOXES = [[(0, 3, 2, 45, 39), (2, 10, 7, 61, 46), (1, 41, 1, 62, 19)], [(1, 17, 9, 50, 43)], []]
-OBJECTS = [[(label, np.float64(box) + [0, 8, 0, 8]) for label, *box in own] for own in BOXES]
+OBJECTS = [[(label, np.add(box, [0.0, 8, 0, 8])) for label, *box in own] for own in BOXES]
 ASSIGNMENTS = [assigned(image, own) for image, own in zip(IMAGES, OBJECTS, strict=True)]
 LOSS = detection_loss(IMAGES, ASSIGNMENTS)
 CONFIG = "train: images\nval: images\nnames: [cat, dog, owl]\n"
@@ -257,6 +257,18 @@ def test_a_bad_box_names_its_file_and_line(ortrain, tmp_path, line, cause):
     save_data(tmp_path)
     (tmp_path / "data/labels/1.txt").write_text(f"0 0.9 0.5 0.21 0.2\n\n{line}\n")
     assert_says(refusal(ortrain, "--data", "data/data.yaml"), "data/labels/1.txt: line 3: ", cause)
+
+
+def test_arrays_have_rows_as_yolos_files_do(ortrain, tmp_path):
+    labels = np.full((3, 3, 5), -1.0)
+    for rows, own in zip(labels, OBJECTS, strict=True):
+        for row, (label, box) in zip(rows, own, strict=False):
+            row[:] = label, *(box[:2] + box[2:]) / 128, *(box[2:] - box[:2]) / 64
+    np.savez(tmp_path / "data.npz", images=IMAGES, labels=labels)
+    assert_near(json_of(ortrain, "eval", "model.onnx", "--data", "data.npz")["loss"], LOSS)
+    labels[1, 0, 1:] *= 64
+    np.savez(tmp_path / "data.npz", images=IMAGES, labels=labels)
+    assert "row 1 has a bad box" in refusal(ortrain, "--data", "data.npz")
 
 
 def test_another_kind_of_model_is_refused(ortrain, tmp_path):

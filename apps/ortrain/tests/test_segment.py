@@ -107,7 +107,7 @@ def test_predict_gives_masks_of_the_images_own_size(ortrain, tmp_path):
 
 
 def save_seer(folder, classes, masks, name="{}.png", **options):
-    """A model that is never wrong on these images. For two classes, it has one sigmoid and its channels last."""
+    """A model that is never wrong on these. For two classes, it has one sigmoid and its channels last."""
     if classes == 3:
         signature, nodes = "(float[n, 3, h, w] x) => (float[n, 3, h, w] y)", "y = Conv(x, w)"
         save_model(folder / "model.onnx", signature, nodes, w=np.float32(COLOURS / 255 * 9)[..., None, None])

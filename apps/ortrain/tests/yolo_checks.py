@@ -22,10 +22,11 @@ for level in range(2):
 
 
 def save_yolo(path, joined=False, names=("cat", "dog", "owl")):
-    """With a batch of 1. Older exporters have each level's boxes and classes `joined`, and split them later."""
+    """With a batch of 1. Older exports have a level's boxes and classes `joined`, and split them later."""
 
     def flattened(value, channels):
-        return f"{value}_shape = Constant<value_ints = [1, {channels}, -1]>()  {value}_flat = Reshape({value}, {value}_shape) "
+        shape = f"{value}_shape = Constant<value_ints = [1, {channels}, -1]>()"
+        return f"{shape}  {value}_flat = Reshape({value}, {value}_shape) "
 
     nodes = "s = Conv<strides = [8, 8]>(images, stem)  placed = Add(s, places)  f0 = Tanh(placed)"
     nodes += " f1 = AveragePool<kernel_shape = [2, 2], strides = [2, 2]>(f0) "
@@ -42,7 +43,8 @@ def save_yolo(path, joined=False, names=("cat", "dog", "owl")):
         nodes += "d = Concat<axis = 2>(d0_flat, d1_flat)  c = Concat<axis = 2>(c0_flat, c1_flat)"
     nodes += f"""
         by_side = Constant<value_ints = [1, 4, {BINS}, 80]>()  sides = Reshape(d, by_side)
-        by_bin = Transpose<perm = [0, 2, 1, 3]>(sides)  shares = Softmax<axis = 1>(by_bin)  means = Conv(shares, bins)
+        by_bin = Transpose<perm = [0, 2, 1, 3]>(sides)  shares = Softmax<axis = 1>(by_bin)
+        means = Conv(shares, bins)
         plain = Constant<value_ints = [1, 4, 80]>()  distances = Reshape(means, plain)
         before, after = Split<axis = 1, num_outputs = 2>(distances)
         low = Sub(centres, before)  high = Add(centres, after)  two = Constant<value_float = 2.0>()

@@ -28,10 +28,10 @@ void Tint::apply(Raster<Sample>& image) const {
 template void Tint::apply(Raster8&) const;
 template void Tint::apply(Raster16&) const;
 
-View View::drawn(const Augmentation& augmentation, const Selection& selection, int64_t row) {
+Viewpoint Viewpoint::drawn(const Augmentation& augmentation, const Selection& selection, int64_t row) {
     if (!selection.augmentation) return {};
     Draws draws(*selection.augmentation, row);
-    View view{.flipped = draws.uniform() < 0.5 && augmentation.flip};
+    Viewpoint view{.flipped = draws.uniform() < 0.5 && augmentation.flip};
     if (augmentation.crop) {
         const double area = draws.between(0.5, 1);
         const double aspect = std::pow(4.0 / 3, 2 * draws.uniform() - 1);
@@ -44,7 +44,7 @@ View View::drawn(const Augmentation& augmentation, const Selection& selection, i
     return view;
 }
 
-Crop View::within(ImageSize whole) const {
+Crop Viewpoint::within(ImageSize whole) const {
     const auto part = [](double fraction, int64_t extent) {
         return std::llround(fraction * static_cast<double>(extent));
     };

@@ -34,7 +34,7 @@ struct Tint {
 };
 
 /// The part of an image that an example shows, in fractions of its sides.
-struct View {
+struct Viewpoint {
     double height = 1;
     double width = 1;
     double down = 0;  ///< of the room that is left
@@ -43,7 +43,7 @@ struct View {
     Tint tint;
 
     /// All of it, where the selection has no seed.
-    static View drawn(const Augmentation& augmentation, const Selection& selection, int64_t row);
+    static Viewpoint drawn(const Augmentation& augmentation, const Selection& selection, int64_t row);
 
     Crop within(ImageSize whole) const;
 };

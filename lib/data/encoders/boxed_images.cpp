@@ -1,6 +1,7 @@
 #include "data/encoders/boxed_images.h"
 
 #include <cmath>
+#include <numeric>
 
 #include "data/encoders/classes.h"
 #include "data/sources/box_labels.h"

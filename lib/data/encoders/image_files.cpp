@@ -136,7 +136,7 @@ public:
 
     void write(int64_t row, const Selection& selection, DType dtype, std::byte* to) const override {
         ensure(dtype == encoder_.dtype(), "images keep the type of the input that they were read for");
-        const View view = View::drawn(source_->augmentation, selection, row);
+        const Viewpoint view = Viewpoint::drawn(source_->augmentation, selection, row);
         const auto encode = [&](const auto& whole) {
             auto image = resized(whole, Resizing::of(view.within(whole.size), transform_));
             view.tint.apply(image);
@@ -149,7 +149,7 @@ public:
 
 private:
     /// With twice the pixels left along each side, reducing a JPEG changes the result very little.
-    ImageSize enough_for(const View& view) const {
+    ImageSize enough_for(const Viewpoint& view) const {
         const std::optional<CentreCrop>& crop = transform_.crop;
         if (crop && crop->resize == CentreCrop::Resize::None) return {most_pixels, most_pixels};
         const ImageSize size = crop ? crop->size : transform_.size;
@@ -159,7 +159,7 @@ private:
         return {twice(size.height, view.height), twice(size.width, view.width)};
     }
 
-    Image decode(int64_t row, const View& view) const {
+    Image decode(int64_t row, const Viewpoint& view) const {
         return decode_image_file(source_->folder / source_->files[row], enough_for(view), transform_);
     }
 

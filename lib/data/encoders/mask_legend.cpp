@@ -4,6 +4,7 @@
 
 #include <charconv>
 #include <numeric>
+#include <ranges>
 #include <set>
 
 #include "base/files.h"
@@ -209,11 +210,12 @@ private:
                     indices_differ |= index_of.try_emplace(colour, value).first->second != value;
             }
         }
-        const auto is_known = [&](const auto& entry) { return std::ranges::count(known, entry.first) > 0; };
+        const auto is_known = [&](MaskValue value) { return std::ranges::count(known, value) > 0; };
+        const bool only_colours_are_known = std::ranges::all_of(index_of | std::views::keys, is_known) &&
+                                            !std::ranges::all_of(index_of | std::views::values, is_known);
         const bool are_grey = index_of.empty() || !is_colour(index_of.rbegin()->first);
         return indices_differ || others_have_colours || (has_others && are_grey) ||
-               std::ranges::any_of(known, is_colour) ||
-               (!known.empty() && std::ranges::all_of(index_of, is_known));
+               std::ranges::any_of(known, is_colour) || only_colours_are_known;
     }
 
     /// Black and white, with the many greys between that a JPEG or resizing leaves at the edges.

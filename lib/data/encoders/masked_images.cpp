@@ -52,7 +52,7 @@ void read_masked_images(const std::filesystem::path& path, MaskOptions options,
     const ImageSize size = input.layout.size;
     const Staging staging = [sizes = pairs.images.sizes(), size, augmentation = reading.options.augmentation](
                                 int64_t row, const Selection& selection) {
-        return Scene::stretched(row, sizes[row], View::drawn(augmentation, selection, row), size);
+        return Scene::stretched(row, sizes[row], Viewpoint::drawn(augmentation, selection, row), size);
     };
     encode_scenes(pairs.images, input, std::ssize(pairs.images.files), staging, reading);
 

@@ -108,7 +108,7 @@ struct Tiler {
     Augmentation augmentation;
 
     Scene scene(int64_t row, const Selection& selection, ImageSize size) const {
-        const View view = View::drawn(augmentation, selection, row);
+        const Viewpoint view = Viewpoint::drawn(augmentation, selection, row);
         const Restorations::Tile& own = restorations.tiles[row];
         const ImageSize whole = sizes[own.file];
         if (restorations.is_stretched) return Scene::stretched(own.file, whole, view, size);

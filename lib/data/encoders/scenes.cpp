@@ -146,7 +146,7 @@ Resizing Piece::resizing_of(ImageSize actual, Resample resample) const {
     return {{down, across, {height, width}}, resizing.size, resizing.window, resample};
 }
 
-Scene Scene::stretched(int64_t file, ImageSize whole, const View& view, ImageSize size) {
+Scene Scene::stretched(int64_t file, ImageSize whole, const Viewpoint& view, ImageSize size) {
     return {{{file, whole, {view.within(whole), size, {.size = size}}}}, view.flipped, view.tint};
 }
 

@@ -35,7 +35,7 @@ struct Scene {
     Tint tint;
 
     /// One piece that fills the example.
-    static Scene stretched(int64_t file, ImageSize whole, const View& view, ImageSize size);
+    static Scene stretched(int64_t file, ImageSize whole, const Viewpoint& view, ImageSize size);
 };
 
 using Staging = std::function<Scene(int64_t row, const Selection&)>;

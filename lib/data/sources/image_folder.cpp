@@ -2,6 +2,8 @@
 
 #include <fmt/ranges.h>
 
+#include <utility>
+
 #include "base/files.h"
 #include "base/machine.h"
 #include "data/words.h"

@@ -1,6 +1,7 @@
 #include "onnx/edits/yolo_head.h"
 
 #include <cmath>
+#include <utility>
 
 #include "onnx/edits/head_design.h"
 #include "onnx/edits/layers.h"
