@@ -30,6 +30,7 @@ find_package(Iconv REQUIRED)
 find_package(libjpeg-turbo 3 REQUIRED)
 find_package(libzip REQUIRED)
 find_package(nlohmann_json REQUIRED)
+find_package(Parquet CONFIG)
 find_package(PCRE2 CONFIG REQUIRED COMPONENTS 8BIT)
 find_package(PkgConfig REQUIRED)
 find_package(PNG REQUIRED)
@@ -62,6 +63,7 @@ ortrain_folder(lib/onnx COLD USES ortrain_ops
                PRIVATELY ONNX::onnx protobuf::libprotobuf absl::crc32c absl::strings
                TESTS_USE ONNX::onnx protobuf::libprotobuf ortrain_runtime)
 ortrain_folder(lib/ort COLD USES ortrain_onnx PRIVATELY ONNX::onnx protobuf::libprotobuf)
+ortrain_schema(ortrain_ort lib/ort/adapter.fbs)
 ortrain_schema(ortrain_ort lib/ort/checkpoint.fbs)
 set_property(SOURCE lib/ort/checkpoint_test.cpp PROPERTY COMPILE_DEFINITIONS TESTDATA="${PROJECT_SOURCE_DIR}/testdata")
 ortrain_folder(lib/autodiff COLD USES ortrain_ops TESTS_USE ortrain_runtime)
@@ -96,15 +98,15 @@ ortrain_folder(lib/jinja COLD USES ortrain_base
                PRIVATELY ortrain_text nlohmann_json::nlohmann_json utf8proc::utf8proc)
 ortrain_folder(lib/formats USES ortrain_base
                PRIVATELY ortrain_text Iconv::Iconv libjpeg-turbo::turbojpeg libzip::zip
-                         nlohmann_json::nlohmann_json PkgConfig::xxhash PNG::PNG ZLIB::ZLIB
+                         nlohmann_json::nlohmann_json PkgConfig::sndfile PkgConfig::xxhash PNG::PNG ZLIB::ZLIB
                TESTS_USE libzip::zip ZLIB::ZLIB)
-target_link_libraries(ortrain_formats PRIVATE PkgConfig::sndfile)
 set_property(SOURCE lib/formats/npz_test.cpp PROPERTY COMPILE_DEFINITIONS TESTDATA="${PROJECT_SOURCE_DIR}/testdata")
 ortrain_folder(lib/data USES ortrain_formats ortrain_jinja ortrain_options ortrain_text
                PRIVATELY Eigen3::Eigen nlohmann_json::nlohmann_json utf8proc::utf8proc TESTS_USE ZLIB::ZLIB)
 ortrain_folder(lib/losses COLD USES ortrain_transform)
 ortrain_folder(lib/metrics USES ortrain_data ortrain_losses)
-ortrain_folder(lib/model COLD USES ortrain_onnx ortrain_losses ortrain_data PRIVATELY nlohmann_json::nlohmann_json)
+ortrain_folder(lib/model COLD USES ortrain_onnx ortrain_losses ortrain_data
+               PRIVATELY ortrain_ort nlohmann_json::nlohmann_json)
 ortrain_folder(lib/tasks COLD USES ortrain_model PRIVATELY nlohmann_json::nlohmann_json)
 ortrain_folder(lib/generate COLD USES ortrain_tasks PRIVATELY nlohmann_json::nlohmann_json)
 ortrain_folder(lib/engine COLD USES ortrain_tasks ortrain_metrics)
@@ -119,6 +121,9 @@ ortrain_folder(lib/commands COLD USES ortrain_report ortrain_generate)
 add_subdirectory(lib/api)
 add_subdirectory(apps/ortrain)
 add_subdirectory(lib/soxr)
+if(Parquet_FOUND)
+  add_subdirectory(lib/parquet)
+endif()
 if(ORTRAIN_TESTS)
   add_subdirectory(fuzz)
 endif()

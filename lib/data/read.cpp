@@ -6,6 +6,7 @@
 #include "data/read_records.h"
 #include "data/sources/array_files.h"
 #include "data/sources/image_folder.h"
+#include "data/sources/parquet_records.h"
 #include "formats/hash.h"
 #include "formats/sound.h"
 
@@ -17,13 +18,16 @@ namespace fs = std::filesystem;
 using Labels = DataNeeds::Labels;
 
 void read_files(const fs::path& path, Reading& reading) {
+    if (const auto files = parquet_files(path, reading.use); !files.empty())
+        return read_parquet(files, reading);
     if (!is_folder(path)) {
         const MappedFile file(path);
         if (!is_image(file.bytes()) && !has_sound_extension(path)) return read_records(path, file, reading);
     } else if (!reading.needs.transcribes &&
                (takes_text(reading) || reading.needs.labels == Labels::NextTokens)) {
         throw bad_input(
-            "it is a folder, but text is read from one file; name a CSV, JSON Lines or text file");
+            "it is a folder with no .parquet files, and other text is read from one file; name a CSV, JSON "
+            "Lines or text file");
     }
     read_unlisted_files(path, reading);
 }
@@ -33,6 +37,10 @@ void read_files_or_list(const fs::path& path, Reading& reading) {
     fs::path table = find_metadata(path, reading);
     const fs::path part = table.empty() && is_folder(path) ? part_of_folder(path, reading) : path;
     if (part != path) table = find_metadata(part, reading);
+    if (table.empty() && reading.needs.transcribes && !parquet_files(part, reading.use).empty())
+        throw bad_input(
+            "sounds and images are not read from within Parquet; save them as files, and list those in a "
+            "metadata.csv");
     if (table.empty()) return read_files(part, reading);
     expect_listed_files(table, reading);
     try {
@@ -103,8 +111,8 @@ void take_files(const fs::path& path, Reading& reading) {
 }  // namespace
 
 Dataset read_dataset(const fs::path& path, DataUse use, const DataOptions& options, const DataNeeds& needs) {
-    if (has_extension(path, {".xlsx", ".xls", ".ods", ".parquet", ".arrow"}))
-        throw bad_input("{} is in no format that ortrain reads; save the table as CSV or JSON Lines",
+    if (has_extension(path, {".xlsx", ".xls", ".ods", ".arrow"}))
+        throw bad_input("{} is in no format that ortrain reads; save the table as CSV, JSON Lines or Parquet",
                         path.string());
     if (has_extension(path, {".tar", ".tgz", ".7z", ".rar", ".xz", ".bz2", ".zst"}))
         throw bad_input("{} is an archive; unpack it, and name what it holds", path.string());

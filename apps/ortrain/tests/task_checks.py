@@ -5,6 +5,7 @@ import shutil
 import subprocess
 
 import numpy as np
+import pyarrow.parquet
 import pytest
 from conftest import BINARY
 from data_checks import ONE_STEP
@@ -96,7 +97,10 @@ def save_files(folder, files):
 
 
 def save_table(path, **columns):
-    """As JSON Lines or CSV, by its name."""
+    """As JSON Lines, Parquet or CSV, by its name."""
+    if path.suffix == ".parquet":
+        pyarrow.parquet.write_table(pyarrow.table(columns), path)
+        return
     rows = list(zip(*(np.asarray(column).tolist() for column in columns.values()), strict=True))
     if path.suffix == ".jsonl":
         lines = [json.dumps(dict(zip(columns, row, strict=True))) for row in rows]

@@ -98,6 +98,14 @@ def test_a_gap_gets_the_last_value_and_is_never_a_label(ortrain, tmp_path):
     assert_says(notes, "'heat' (1, the first on line", "left out: 3")
 
 
+@pytest.mark.parametrize("unit", ["D", "ms", "ns"])
+def test_parquets_own_dates_order_the_rows(ortrain, tmp_path, unit):
+    dates = DATES.astype(f"datetime64[{unit}]")
+    save_table(tmp_path / "data.parquet", day=dates[::-1], heat=ROWS[::-1, 0], load=ROWS[::-1, 1])
+    flags = [*LOAD, "--data", "data.parquet"]
+    assert_reads_as(ortrain, tmp_path, flags, both=MSE, x=PAST, labels=FUTURE[:, :, 1])
+
+
 def test_amounts_are_never_taken_for_dates(ortrain, tmp_path):
     rows = np.column_stack([ROWS[:, 0], 2024.1 + np.arange(20)[::-1]]).round(2)
     save_table(tmp_path / "data.csv", time=45356 + np.arange(20), heat=rows[:, 0], load=rows[:, 1])

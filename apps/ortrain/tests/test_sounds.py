@@ -135,7 +135,9 @@ def test_what_is_no_usable_sound_is_named(ortrain, tmp_path):
     assert_says(refusal(ortrain, *SOUNDS), "yes/2.wav", "over 134,217,728 samples")
 
 
-@pytest.mark.parametrize("table", ["data/metadata.csv", "data/metadata.jsonl", "data/train/metadata.csv"])
+@pytest.mark.parametrize(
+    "table", ["data/metadata.csv", "data/metadata.jsonl", "data/metadata.parquet", "data/train/metadata.csv"]
+)
 def test_a_table_lists_sounds_with_their_classes(ortrain, tmp_path, table):
     save_probe(tmp_path, (40,), 2)
     folder = (tmp_path / table).parent
