@@ -39,6 +39,10 @@ void read_files_or_list(const fs::path& path, Reading& reading) {
     fs::path table = find_metadata(path, reading);
     const fs::path part = table.empty() && is_folder(path) ? part_to_read(path, reading) : path;
     if (part != path) table = find_metadata(part, reading);
+    if (table.empty() && reading.needs.transcribes && !parquet_files(part, reading.use).empty())
+        throw bad_input(
+            "sounds and images are not read from within Parquet; save them as files, and list those in a "
+            "metadata.csv");
     if (table.empty()) return read_files(part, reading);
     expect_listed_files(table, reading);
     try {
