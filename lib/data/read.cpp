@@ -18,9 +18,17 @@ namespace fs = std::filesystem;
 
 using Labels = DataNeeds::Labels;
 
+/// Such a folder may have a stray table in it.
+bool is_folder_of_images(const fs::path& path, const Reading& reading) {
+    const auto has_pixels = [](const FieldSpec& input) { return input.shape.size() >= 3; };
+    return is_folder(path) && std::ranges::any_of(reading.needs.inputs, has_pixels);
+}
+
 void read_files(const fs::path& path, Reading& reading) {
-    if (const auto files = parquet_files(path, reading.use); !files.empty())
-        return read_parquet(files, reading);
+    if (!is_folder_of_images(path, reading)) {
+        if (const auto files = parquet_files(path, reading.use); !files.empty())
+            return read_parquet(files, reading);
+    }
     if (!is_folder(path)) {
         const MappedFile file(path);
         if (!is_image(file.bytes()) && !has_sound_extension(path)) return read_records(path, file, reading);
