@@ -113,14 +113,6 @@ void unwatch_mapping(const std::byte* start) {
     watched().spoilt = ended.mapped().path;
 }
 
-bool is_watched(const void* address) {
-    const std::scoped_lock lock(watched().mutex);
-    const auto* byte = static_cast<const std::byte*>(address);
-    const auto next = watched().mappings.upper_bound(byte);
-    if (next == watched().mappings.begin()) return false;
-    return std::less()(byte, std::to_address(std::prev(next)->second.bytes.end()));
-}
-
 void check_mapped_files() {
     const std::scoped_lock lock(watched().mutex);
     const char* const changed = find_changed(watched());

@@ -26,9 +26,6 @@ void watch_mapping(std::span<std::byte> mapped, const std::filesystem::path& pat
                    const FileVersion& version);
 void unwatch_mapping(const std::byte* start);
 
-/// Whether the address lies in such a mapping.
-bool is_watched(const void* address);
-
 /// Throws an Error that names a file that was rewritten while it was mapped. It costs a stat() for each
 /// mapping that has no snapshot.
 void check_mapped_files();

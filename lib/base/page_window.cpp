@@ -1,12 +1,11 @@
 #include "base/page_window.h"
 
-#include "base/file_changes.h"
 #include "base/files.h"
 
 namespace ortrain {
 
 void PageWindow::evict_up_to(const char* place) {
-    if (is_watched(behind_)) evict_pages(std::as_bytes(std::span(behind_, place)));
+    evict_pages(std::as_bytes(std::span(behind_, place)));
     behind_ = place;
 }
 

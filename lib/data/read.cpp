@@ -25,9 +25,15 @@ bool is_folder_of_images(const fs::path& path, const Reading& reading) {
 }
 
 void read_files(const fs::path& path, Reading& reading) {
-    if (!is_folder_of_images(path, reading)) {
-        if (const auto files = parquet_files(path, reading.use); !files.empty())
-            return read_parquet(files, reading);
+    const auto shards =
+        is_folder_of_images(path, reading) ? std::vector<fs::path>() : parquet_files(path, reading.use);
+    if (!shards.empty()) {
+        if (is_folder(path)) {
+            reading.note(
+                "{} is read{}", shards.front().filename().string(),
+                shards.size() > 1 ? ", and the shards up to " + shards.back().filename().string() : "");
+        }
+        return read_parquet(shards, reading);
     }
     if (!is_folder(path)) {
         const MappedFile file(path);
@@ -36,7 +42,7 @@ void read_files(const fs::path& path, Reading& reading) {
                (takes_text(reading) || reading.needs.labels == Labels::NextTokens)) {
         throw bad_input(
             "it is a folder with no .parquet files, and other text is read from one file; name a CSV, JSON "
-            "Lines or text file");
+            "Lines or text file, or save the data set with to_parquet");
     }
     read_unlisted_files(path, reading);
 }

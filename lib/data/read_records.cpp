@@ -76,7 +76,8 @@ bool is_plain_text(const fs::path& path, std::string_view text, const Reading& r
 /// Tags have no other place in plain text, but what is only predicted on may have a sentence on each line.
 bool is_conll(const fs::path& path, std::string_view text, const Reading& reading) {
     const bool is_named_so = has_extension(path, {".conll", ".conllu", ".iob", ".iob2", ".bio"});
-    if (is_named_so && !reading.needs.takes_words && reading.needs.labels == Labels::Classes)
+    const bool has_other_task = reading.needs.labels == Labels::Classes || reading.needs.encode;
+    if (is_named_so && !reading.needs.takes_words && has_other_task)
         throw bad_input("it is CoNLL, with a tag for each word; add --task tag");
     if (is_named_so || !reading.needs.takes_words) return reading.needs.takes_words;
     const bool has_header =
@@ -124,6 +125,9 @@ void encode_plain_text(std::string_view text, Reading& reading) {
     if (reading.needs.labels == Labels::NextTokens && !reading.needs.encode)
         return encode_document(text, reading);
     reading.lack_labels();
+    if (reading.needs.takes_words)
+        reading.note(
+            "each line is taken for a sentence; a file with a word on each line needs the ending .conll");
     const TextLines lines(text);
     reading.needs.encode ? encode_for_task(lines, reading) : TextEncoder(reading).encode(lines, 0);
 }

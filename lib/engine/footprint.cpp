@@ -52,6 +52,14 @@ int64_t unmapped_bytes(const OnnxGraph& model, int64_t arena_bytes) {
     return std::max(2 * held, parsing - arena_bytes);
 }
 
+int64_t count_nodes(const OnnxGraph& graph) {  // NOLINT(misc-no-recursion)
+    int64_t count = std::ssize(graph.nodes);
+    for (const OnnxNode& node : graph.nodes) {
+        for (const OnnxGraph* subgraph : subgraphs_of(node)) count += count_nodes(*subgraph);
+    }
+    return count;
+}
+
 }  // namespace
 
 Footprint footprint_of(const ProgramCache& programs, int threads) {
@@ -69,8 +77,11 @@ Footprint footprint_of(const ProgramCache& programs, int threads) {
     footprint.process += programs.compiling_bytes();
     for (const Model& model : programs.task().models()) {
         footprint.model += unmapped_bytes(model.graph(), programs.state_bytes());
-        footprint.process += bytes_per_model_node * std::ssize(model.graph().nodes);
+        footprint.process += bytes_per_model_node * count_nodes(model.graph());
     }
+    // An encoder and a decoder are also kept as they were, to be parted again.
+    if (!programs.task().source.decoder.empty())
+        footprint.process += bytes_per_model_node / 2 * count_nodes(programs.task().model.graph());
     for (const Step& step : programs.all()) {
         footprint.model += constant_bytes(*step.executable);
         footprint.process += bytes_beside_arena(*step.executable) - constant_bytes(*step.executable);

@@ -408,8 +408,8 @@ Model Model::with_empty_cache() const {
     const std::vector<std::string> gone = empty_the_cache(edited->decoded.graph);
     if (gone.empty()) return *this;
     edited->notes.push_back(
-        fmt::format("the cache is taken to be empty, so the data needs nothing for {}; the trained model "
-                    "keeps its inputs",
+        fmt::format("whole texts are read at once, so the inputs of the cache for generating stay empty: {}; "
+                    "the trained model keeps them",
                     first_of(gone)));
     return Model(edited);
 }

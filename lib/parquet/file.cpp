@@ -20,9 +20,6 @@ namespace {
 constexpr int64_t batch_bytes = 1 << 20;
 constexpr int64_t read_ahead_bytes = 1 << 16;  ///< for each column
 
-/// The pages of Arrow's code, and of the libraries that it loads.
-constexpr int64_t library_bytes = 64 << 20;
-
 void check(const arrow::Status& status) {
     if (status.ok()) return;
     const std::string reason = status.message().substr(0, std::min<size_t>(status.message().find('\n'), 200));
@@ -99,7 +96,7 @@ public:
     /// Writers end a page after 1 MiB, but look only every 1,024 values. A column holds its page packed and
     /// unpacked, and its dictionary.
     int64_t peak_bytes() const override {
-        return library_bytes + 4 * batch_bytes + 4 * 1024 * row_bytes() +
+        return 4 * batch_bytes + 4 * 1024 * row_bytes() +
                metadata_->num_columns() * (read_ahead_bytes + std::min(3 * batch_bytes, 3 * column_bytes()));
     }
 

@@ -73,6 +73,17 @@ Records::Columns text_columns(const Records& records, const Reading& reading) {
     return columns;
 }
 
+/// One text and a label for each example are most likely meant for a classifier.
+Error lacks_classifier(const Records& records, size_t labels) {
+    Dictionary classes;
+    records.scan([&](const Records::Row& row) { classes.add(row.text(labels)); });
+    return bad_input(
+        "it has one text and a {} for each example, but the model ends in no head; to classify add --pool "
+        "mean "
+        "--new-head {}, or to embed name two or more texts with --text-column",
+        shown(records.names()[labels]), classes.size());
+}
+
 /// As the flags say, as in training, or else all that there are.
 Records::Columns compared_columns(const Records& records, const Reading& reading) {
     const Names& given = reading.options.text_columns;
@@ -90,6 +101,8 @@ Records::Columns compared_columns(const Records& records, const Reading& reading
     if (columns.size() >= 2 &&
         (is_named || columns.size() <= 3 || std::all_of(columns.begin() + 2, columns.end(), is_negative)))
         return columns;
+    if (const auto labels = records.find("label"); labels && columns.size() == 1)
+        throw lacks_classifier(records, *labels);
     throw bad_input(
         "embed compares an anchor with a positive and any negatives, but the texts are {}; name two or more "
         "with --text-column, in that order, or add --new-head and --pool to classify",

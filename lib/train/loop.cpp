@@ -191,6 +191,9 @@ private:
         }
         use(choose_recipe(evidence).overridden_by(options_.recipe));
         log_.note(fmt::format("recipe for {}: {}", describe(evidence), report_.recipe.as_flags()));
+        if (constexpr int64_t few = 10; steps_ < few && !options_.epochs && !options_.steps)
+            log_.note(fmt::format("one epoch is only {}, which may teach little; --epochs gives more",
+                                  counted(steps_, "step")));
         if (output_ && !checkpoint) now_.watchdog = Watchdog::for_run(evidence);
     }
 

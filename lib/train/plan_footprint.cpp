@@ -73,6 +73,10 @@ Footprint footprint_of(const TrainingPlan& plan) {
     }
     footprint.data = data_bytes(plan, footprint.arena);
     footprint.process += collective_bytes(plan);
+    // The record, which holds a whole tokenizer, is copied on its way into the trained model.
+    constexpr int64_t copies_of_record = 4;
+    if (plan.training())
+        footprint.model += copies_of_record * std::ssize(plan.options().format.preprocessing);
     return footprint;
 }
 

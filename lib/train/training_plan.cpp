@@ -1,5 +1,6 @@
 #include "train/training_plan.h"
 
+#include "data/preprocessing.h"
 #include "engine/options.h"
 #include "inputs/divided_batch.h"
 #include "inputs/reading.h"
@@ -25,6 +26,24 @@ RowSplit split_records(const Dataset& data, double fraction, uint64_t seed) {
         (std::ranges::binary_search(held_out, data.record_of(row)) ? split.validation : split.training)
             .push_back(row);
     return split;
+}
+
+/// A published text model takes only small steps, so on little data it needs more of them.
+void choose_smaller_batch(Examples& training, const PlanOptions& options, const Log& log) {
+    constexpr int64_t enough_steps = 30;
+    constexpr int64_t least_examples = 8;
+    const Task& task = *training.task;
+    BatchSize& batch = training.batch;
+    const bool is_open = !options.sizes.batch_size && !options.largest_batch && !batch.fixed &&
+                         batch.examples == default_batch_size;
+    if (!is_open || task.source.folder.empty() || task.spans_batch() ||
+        !Preprocessing::parse(options.format.preprocessing).text)
+        return;
+    while (batch.examples / 2 >= std::max(least_examples, batch.parts) &&
+           std::ssize(training.rows) < enough_steps * batch.examples)
+        batch.examples /= 2;
+    if (batch.examples < default_batch_size)
+        log.note(fmt::format("with so few examples, a batch has {}; --batch-size sets that", batch.examples));
 }
 
 /// Of the first rank, which never goes without.
@@ -79,6 +98,7 @@ TrainingPlan TrainingPlan::for_training(const TaskPtr& task, const PlanOptions& 
         held_out = reader.read(options.validation_data, DataUse::HeldOut, log);
     }
     plan.options_.format.preprocessing = reader.preprocessing();
+    choose_smaller_batch(training, plan.options_, log);
     plan.build(std::move(training), std::move(held_out), Work::Evaluate, log);
     return plan;
 }

@@ -33,7 +33,7 @@ def outputs(forward: Forward, examples: list[Record]) -> Iterator[tuple[Record, 
     ordered = sorted(examples, key=lambda example: len(example["input_ids"]))
     for start in range(0, len(ordered), 8):
         batch = ordered[start : start + 8]
-        inputs = {
+        inputs: Inputs = {
             name: pad_sequence([torch.tensor(example[name]) for example in batch], batch_first=True)
             for name in ("input_ids", "attention_mask", "decoder_input_ids")
             if name in batch[0]
@@ -41,7 +41,7 @@ def outputs(forward: Forward, examples: list[Record]) -> Iterator[tuple[Record, 
         with torch.no_grad():
             results = forward(inputs)
         for row, example in enumerate(batch):
-            length = len(example.get("decoder_input_ids", example["input_ids"]))
+            length = len(example.get("decoder_input_ids") or example["input_ids"])
             yield (
                 example,
                 {
@@ -119,7 +119,14 @@ class Job(ABC):
     def trainer(self, records: list[Record], seed: int) -> Any:
         arguments = hf.TrainingArguments(**self.arguments(seed), train_sampling_strategy="group_by_length")
         examples = [self.encode(record) for record in records]
-        return hf.Trainer(self.model(), arguments, self.collator(), examples)
+        model = self.model()
+        return hf.Trainer(
+            model, arguments, self.collator(), examples, optimizers=(self.optimizer(model), None)
+        )
+
+    def optimizer(self, model: Any) -> Any:
+        """None for the Trainer's own."""
+        return None
 
     def test_examples(self, records: list[Record]) -> list[Record]:
         return [self.encode(record) for record in records]
@@ -142,6 +149,11 @@ class SeveralLabels(Job):
 
     def settings(self) -> Record:
         return {"id2label": dict(enumerate(text_data.TOPICS)), "problem_type": "multi_label_classification"}
+
+    def optimizer(self, model: Any) -> Any:
+        """At the body's rate, one epoch teaches the fresh head only how rare the labels are."""
+        groups = [{"params": model.bert.parameters()}, {"params": model.classifier.parameters(), "lr": 5e-3}]
+        return torch.optim.AdamW(groups, self.rate, weight_decay=0, fused=True)
 
     def encode(self, record: Record) -> Record:
         return {

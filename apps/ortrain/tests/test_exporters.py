@@ -432,7 +432,7 @@ def test_a_decoder_trains_with_an_empty_cache_and_keeps_its_interface(train, tra
     trained = train(model, data, "--loss", "causal-lm")
     assert_moves(changes(model, trained.model), moves)
     assert without_values(trained.model) == without_values(model)
-    assert "cache is taken to be empty" in trained.said
+    assert "cache for generating stay empty" in trained.said
 
     gradients = training_graph(model, "--loss", "causal-lm").run(["table_grad", "head_grad"], data)
     assert_moves({"table": -gradients[0], "head": -gradients[1]}, moves)

@@ -146,6 +146,12 @@ def test_an_encoder_with_no_head_gets_one_for_each_token(ortrain, tmp_path):
     assert json_of(ortrain, "eval", "tuned", "--data", "train.conll")["accuracy"] > 0.95
 
 
+@pytest.mark.parametrize(("count", "steps"), [(40, 5), (479, 60), (480, 30), (960, 30)])
+def test_little_data_gets_smaller_batches(ortrain, tmp_path, count, steps):
+    (tmp_path / "train.conll").write_text(conll(data=sentences(count)))
+    assert json_of(ortrain, "run", *JOB, "-o", "tuned")["steps"] == steps
+
+
 def test_numbers_for_tags_need_their_names(ortrain, tmp_path, tokenizer):
     order = [TAGS[i] for i in (0, 3, 4, 1, 2)]
     save_records(tmp_path / "n.jsonl", [{"tokens": w, "tags": list(map(order.index, t))} for w, t in DATA])

@@ -307,3 +307,6 @@ def test_conversations_score_the_assistant(ortrain, tmp_path):
     assert "line 2: no message has the role assistant" in refusal(
         ortrain, "--data", "chat.jsonl", *TOKENIZER, *LANGUAGE
     )
+    for role in ("assitant", "model"):
+        save_records(tmp_path / "chat.jsonl", [{"messages": [*messages, {"role": role, "content": "Yes"}]}])
+        assert f"has the role '{role}'" in refusal(ortrain, "--data", "chat.jsonl", *TOKENIZER, *LANGUAGE)

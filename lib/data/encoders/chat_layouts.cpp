@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/glob.h"
 #include "data/encoders/text_columns.h"
 #include "data/words.h"
 
@@ -56,11 +57,22 @@ void set_details(Message& message, Json details) {
     if (!details.empty()) message.details = details.dump();
 }
 
+/// Templates have roles of their own. But a reply under another name would silently not be learnt.
+void refuse_misnamed_reply(const std::string& role) {
+    constexpr std::array<std::string_view, 4> synonyms{"ai", "bot", "gpt", "model"};
+    const bool is_misspelt =
+        role != "assistant" && role.size() > 6 && !near_names(role, {"assistant"}).empty();
+    if (is_misspelt || std::ranges::count(synonyms, role) > 0)
+        throw bad_input("has the role {}; only replies of the assistant are learnt, so name it that",
+                        shown(role));
+}
+
 Message read_openai_message(const Cell& cell) {
     // OpenAI's layout gives a weight of 0 to a reply that is not to be learnt.
     Message message{.role = folded(cell["role"].text),
                     .content = content_of(cell["content"]),
                     .is_learnt = read_truth(cell["weight"].text) != false};
+    refuse_misnamed_reply(message.role);
     Json details = Json::object();
     for (const Cell& item : cell.items()) {
         const bool is_taken = &item == &cell["role"] || &item == &cell["content"] || &item == &cell["weight"];

@@ -79,7 +79,7 @@ void add_feature_array(const Records& records, const ColumnStatistics& statistic
     labels.finish();
     report_gaps(encoders, "numbers and dates with their mean in training, and categories with none", reading);
     contents.lazy_hash = hash_of(cells);
-    contents.lazy_bytes = (std::ssize(cells) + width_of(features)) * sizeof(float);
+    contents.lazy_bytes += (std::ssize(cells) + width_of(features)) * sizeof(float);
     contents.lazy[input.name] = feature_array(features, std::move(cells), *shape);
 }
 

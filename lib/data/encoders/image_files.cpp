@@ -223,7 +223,7 @@ void encode_image_files(const std::filesystem::path& folder, std::span<const Ima
     source->decoding_bytes = decoding_bytes(facts, layout);
     source->has_16_bits =
         std::ranges::any_of(facts, [](const ImageFacts& image) { return image.has_16_bits; });
-    contents.lazy_bytes = source->decoding_bytes;
+    contents.lazy_bytes += source->decoding_bytes;
     for (const std::string& file : contents.files)
         contents.lazy_bytes += sizeof(std::string) + file.size() + 2 * sizeof(void*);
     contents.lazy[input.name] = std::make_shared<ImageFiles>(source, layout, transform, input.dtype);

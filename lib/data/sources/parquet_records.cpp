@@ -197,14 +197,13 @@ Paths parquet_files(const fs::path& path, DataUse use) {
 std::unique_ptr<Records> open_parquet(std::span<const fs::path> files, Reading& reading) {
     const std::unique_ptr<ParquetFile> first = open_file(files.front());
     auto records = std::make_unique<ParquetRecords>(Paths(files.begin(), files.end()), *first);
-    if (files.size() > 1) {
-        reading.note("its shards are read in order, from {} to {}", files.front().filename().string(),
-                     files.back().filename().string());
-    }
     for (const ParquetFile::Column& column : first->columns()) {
         if (column.has_bytes)
             reading.note("{} holds bytes, which count as empty unless they are text", shown(column.name));
     }
+    // Arrow's code, and that of the libraries which it loads, stays in memory.
+    constexpr int64_t library_bytes = 48 << 20;
+    reading.contents.lazy_bytes += library_bytes;
     reading.contents.loading_bytes += first->peak_bytes();
     adopt_classes(*first, *records, reading);
     return records;

@@ -142,9 +142,12 @@ void EncoderDecoder::share_matrices() {
         if (!value || is_uniform(*value) || lists(decoder.input(), copy.name())) continue;
         for (const onnx::TensorProto& original : encoder_.proto().graph().initializer()) {
             const Tensor* other = encoder_.payload(original);
-            if (other && original.data_type() == copy.data_type() && *other == *value)
-                shared_.try_emplace(copy.name(), original.name());
+            if (!other || original.data_type() != copy.data_type() || other->shape() != value->shape())
+                continue;
+            if (*other == *value) shared_.try_emplace(copy.name(), original.name());
+            other->evict();
         }
+        value->evict();
     }
 }
 
