@@ -20,7 +20,7 @@ std::string quoted_if_needed(const std::string& field) {
 
 bool CsvReader::next() {
     while (!rest_.empty()) {
-        window_.move_to(rest_.data());
+        window_.move_to(rest_);
         read_record();
         if (!std::ranges::all_of(fields_, &std::string_view::empty)) return true;
     }

@@ -14,17 +14,17 @@ public:
     /// With what the kernel maps round a page that is read.
     static constexpr int64_t most_bytes = 3 * step_bytes;
 
-    explicit PageWindow(std::string_view text) : behind_(text.data()) {}
+    explicit PageWindow(std::string_view text) : held_(text) {}
 
-    /// Says where the pass has got to. What lies before that stays readable.
-    void move_to(const char* place) {
-        if (place - behind_ >= step_bytes) evict_up_to(place);
+    /// Says which end of the text the pass has yet to read. What lies before that stays readable.
+    void move_to(std::string_view rest) {
+        if (held_.size() - rest.size() >= step_bytes) evict_before(rest);
     }
 
 private:
-    void evict_up_to(const char* place);
+    void evict_before(std::string_view rest);
 
-    const char* behind_;
+    std::string_view held_;  ///< the end of the text that may be in memory
 };
 
 /// As text.find(), through such a window.

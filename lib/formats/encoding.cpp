@@ -58,7 +58,7 @@ void check_utf8(std::string_view text) {
         while (end < text.size() && !text::starts_character(text[end])) ++end;
         const size_t at = text::first_invalid_byte(text.substr(start, end - start));
         if (at != std::string_view::npos) throw not_in("UTF-8", text.substr(0, start + at));
-        window.move_to(text.data() + end);
+        window.move_to(text.substr(end));
     }
 }
 

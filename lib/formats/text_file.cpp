@@ -40,7 +40,7 @@ SpillBuffer gunzipped(std::string_view packed) {
         if (status != Z_OK && status != Z_STREAM_END)
             throw bad_input("its gzip data is damaged or cut short; copy it again");
         packed.remove_prefix(reinterpret_cast<const char*>(stream.next_in) - packed.data());
-        window.move_to(packed.data());
+        window.move_to(packed);
         text.append(std::as_bytes(std::span(piece).first(piece.size() - stream.avail_out)));
         check_ratio(text.size(), packed_bytes - std::ssize(packed));
     }

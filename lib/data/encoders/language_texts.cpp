@@ -93,7 +93,7 @@ void encode_document(std::string_view text, Reading& reading) {
     TextEncoder(reading).encode(Form::Packed, [&](Collector& collector) {
         PageWindow window(text);
         for (Records::Row piece{0, 1}; !text.empty(); ++piece.number) {
-            window.move_to(text.data());
+            window.move_to(text);
             const std::string_view stored = text.substr(0, piece_size(text));
             text.remove_prefix(stored.size());
             collector.add(piece, {{with_line_feeds(stored, line_end), true, text.empty()}}, piece.number > 0);

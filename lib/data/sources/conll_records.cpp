@@ -18,7 +18,7 @@ public:
 
     bool next() {
         if (rest_.empty()) return false;
-        window_.move_to(rest_.data());
+        window_.move_to(rest_);
         line = rest_.substr(0, rest_.find(end_));
         rest_.remove_prefix(std::min(line.size() + 1, rest_.size()));
         line = line.substr(0, line.find_last_not_of(" \t\r") + 1);

@@ -142,7 +142,7 @@ void JsonParser::advance(size_t count) {
     count = std::min(rest_.find_first_not_of(between_, count), rest_.size());
     line_ += std::ranges::count(rest_.substr(0, count), '\n');
     rest_.remove_prefix(count);
-    window_.move_to(rest_.data());
+    window_.move_to(rest_);
 }
 
 void JsonParser::parse_more(JsonTape& tape) {

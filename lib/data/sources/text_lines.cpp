@@ -14,7 +14,7 @@ void TextLines::read_rows(const Sink& sink) const {
     std::string_view rest = text_;
     PageWindow window(text_);
     for (int64_t line = 1; !rest.empty(); ++line) {
-        window.move_to(rest.data());
+        window.move_to(rest);
         const size_t size = std::min(rest.find(end), rest.size() - 1) + 1;
         const Cell cell{Kind::Text, trimmed(rest.substr(0, size))};
         if (!cell.text.empty()) sink(line, {&cell, 1});
