@@ -34,6 +34,7 @@ requirements:
     - libiconv
     - libjpeg-turbo 3.*
     - libonnx 1.22.*
+    - libparquet 25.*
     - libpng 1.6.*
     - libprotobuf 7.35.*
     - libsndfile 1.2.*

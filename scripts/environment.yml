@@ -19,6 +19,7 @@ dependencies:
   - tomlplusplus=3
   - libiconv=1
   - libzip=1
+  - yaml=0.2
   - zlib=1
   - libjpeg-turbo=3
   - libpng=1.6

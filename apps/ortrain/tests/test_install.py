@@ -8,8 +8,11 @@ import subprocess
 import sys
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from conftest import ROOT
+from data_checks import save_probe
 from small_models import run_in_onnxruntime
 
 pytestmark = pytest.mark.unsanitized
@@ -90,6 +93,13 @@ def test_the_package_takes_only_glibc_from_the_machine(packaged, tmp_path):
 
 def test_the_package_finds_its_plugins(packaged, ortrain):
     assert output_of(packaged / "bin/ortrain", "--version", env={}) == ortrain("--version").stdout
+
+
+def test_the_package_reads_parquet(packaged, tmp_path):
+    save_probe(tmp_path, [1], 2)
+    pq.write_table(pa.table({"x": [1.0, 2.0], "label": [0, 1]}), tmp_path / "table.parquet")
+    words = ("eval", "model.onnx", "--data", "table.parquet", "--no-standardize", "--json")
+    assert json.loads(output_of(packaged / "bin/ortrain", *words, cwd=tmp_path, env={}))["examples"] == 2
 
 
 @pytest.mark.parametrize("variables", [{}, {"ORTRAIN": "bin/ortrain"}])
