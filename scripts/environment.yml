@@ -34,6 +34,7 @@ dependencies:
   - xxhash=0.8
   - flatbuffers=25
   - mpich=5
+  - nanobind=2
   - pkg-config
   # Fibers for the emulated GPU, which only the tests use.
   - libboost-devel=1
