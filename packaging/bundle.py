@@ -22,7 +22,16 @@ MPI = r"libmpi.*"
 OF_THE_MACHINE = re.compile(rf"({GLIBC}|{NVIDIA}|{MPI})\.so.*")
 
 # Packages whose code is compiled in, and which therefore no file asks for.
-COMPILED_IN = ["cli11", "eigen", "flatbuffers", "libhwy", "nlohmann_json", "tomlplusplus", "xbyak"]
+COMPILED_IN = [
+    "cli11",
+    "eigen",
+    "flatbuffers",
+    "libhwy",
+    "nanobind",
+    "nlohmann_json",
+    "tomlplusplus",
+    "xbyak",
+]
 
 
 class Package(NamedTuple):

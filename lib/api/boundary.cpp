@@ -5,6 +5,7 @@
 #include <mutex>
 #include <set>
 
+#include "base/cancellation.h"
 #include "base/error.h"
 
 namespace ortrain::api {
@@ -32,11 +33,17 @@ void set_listener(Listener listener) {
     current_listener = std::move(listener);
 }
 
+void set_cancellation_check(std::function<bool()> is_cancelled) {
+    ortrain::set_cancellation_check(std::move(is_cancelled));
+}
+
 void rethrow_public() {
     try {
         throw;
     } catch (const Error&) {
         throw;
+    } catch (const Cancelled&) {
+        throw Error(Fault::Cancelled, "cancelled");
     } catch (const ortrain::Error& error) {
         throw Error(static_cast<Fault>(error.fault()), error.what());
     } catch (const std::filesystem::filesystem_error& error) {

@@ -52,7 +52,7 @@ Trainer& trainer_of(ortrain_trainer* trainer) { return *given(trainer, "the trai
 std::filesystem::path path_of(const char* path) { return given(path, "the path"); }
 std::string_view name_or_none(const char* name) { return name == nullptr ? "" : name; }
 
-Options options_of(const ortrain_option* options, size_t count) {
+Options copies_of(const ortrain_option* options, size_t count) {
     Options copies;
     for (const auto& [name, value] : span_of(options, count, "the list of options")) {
         const std::string known = given(name, "an option's name");
@@ -131,41 +131,46 @@ void ortrain_free_model(ortrain_model* model) { delete model; }
 
 ortrain_status ortrain_build_grad(const ortrain_model* model, const char* path, const ortrain_option* options,
                                   size_t count) {
-    return status_of([&] { model_of(model).build_grad(path_of(path), options_of(options, count)); });
+    return status_of([&] { model_of(model).build_grad(path_of(path), copies_of(options, count)); });
 }
 
 ortrain_status ortrain_inspect(const ortrain_model* model, const ortrain_option* options, size_t count,
                                const char** json) {
-    return text_of(json, [&] { return model_of(model).inspect(options_of(options, count)); });
+    return text_of(json, [&] { return model_of(model).inspect(copies_of(options, count)); });
 }
 
 ortrain_status ortrain_plan(const ortrain_model* model, const ortrain_option* options, size_t count,
                             const char** json) {
-    return text_of(json, [&] { return model_of(model).plan(options_of(options, count)); });
+    return text_of(json, [&] { return model_of(model).plan(copies_of(options, count)); });
 }
 
 ortrain_status ortrain_run(const ortrain_model* model, const ortrain_option* options, size_t count,
                            ortrain_progress progress, void* context, const char** json) {
     return text_of(json, [&] {
         const auto tell = [=](const std::string& event) { return progress(event.c_str(), context) != 0; };
-        return model_of(model).run(options_of(options, count), progress == nullptr ? Progress() : tell);
+        return model_of(model).run(copies_of(options, count), progress == nullptr ? Progress() : tell);
     });
 }
 
 ortrain_status ortrain_evaluate_model(const ortrain_model* model, const ortrain_option* options, size_t count,
                                       const char** json) {
-    return text_of(json, [&] { return model_of(model).evaluate(options_of(options, count)); });
+    return text_of(json, [&] { return model_of(model).evaluate(copies_of(options, count)); });
 }
 
 ortrain_status ortrain_predict_with_model(const ortrain_model* model, const ortrain_option* options,
                                           size_t count, const char** csv) {
-    return text_of(csv, [&] { return model_of(model).predict(options_of(options, count)); });
+    return text_of(csv, [&] { return model_of(model).predict(copies_of(options, count)); });
+}
+
+ortrain_status ortrain_generate(const ortrain_model* model, const ortrain_option* options, size_t count,
+                                const char** text) {
+    return text_of(text, [&] { return model_of(model).generate(copies_of(options, count)); });
 }
 
 ortrain_status ortrain_make_trainer(const ortrain_model* model, const ortrain_option* options, size_t count,
                                     ortrain_trainer** trainer) {
     return status_of(
-        trainer, [&] { return new ortrain_trainer{Trainer(model_of(model), options_of(options, count))}; });
+        trainer, [&] { return new ortrain_trainer{Trainer(model_of(model), copies_of(options, count))}; });
 }
 
 void ortrain_free_trainer(ortrain_trainer* trainer) { delete trainer; }

@@ -2,8 +2,6 @@
 
 #include "api/boundary.h"
 #include "api/options.h"
-#include "commands/build_grad.h"
-#include "commands/inference.h"
 #include "commands/open_task.h"
 #include "report/json.h"
 
@@ -34,16 +32,6 @@ private:
     std::atomic<int> interrupt_ = 0;
 };
 
-/// The options that a struct declares, and the paths that only the caller knows the meaning of.
-template <class Declared>
-void take_all(const Options& given, Declared& declared, std::string_view owner,
-              std::initializer_list<std::pair<const char*, std::filesystem::path*>> paths = {}) {
-    OptionSet options;
-    declare(options, declared);
-    for (const auto& [flag, path] : paths) options.add("", {single(flag, "", "", *path, any_text)});
-    take(given, options, owner);
-}
-
 }  // namespace
 
 Model Model::load(const std::filesystem::path& path) {
@@ -67,8 +55,7 @@ const Model::Contents& Model::contents() const {
 
 void Model::build_grad(const std::filesystem::path& path, const Options& options) const {
     guarded([&] {
-        BuildGradOptions build;
-        take_all(options, build, "build_grad");
+        const auto build = parse<BuildGradOptions>(options, "build_grad");
         const Log log = public_log();
         std::ranges::for_each(ortrain::build_grad(contents(), path, build, log), log.note);
     });
@@ -76,16 +63,14 @@ void Model::build_grad(const std::filesystem::path& path, const Options& options
 
 std::string Model::inspect(const Options& options) const {
     return guarded([&] {
-        Settings settings;
-        take_all(options, settings, "inspect");
+        const auto settings = parse<Settings>(options, "inspect");
         return inspection_json(ortrain::inspect(*open_task(contents(), settings, public_log())));
     });
 }
 
 std::string Model::plan(const Options& options) const {
     return guarded([&] {
-        RunOptions run;
-        take_all(options, run, "plan", {{"--output", &run.loop.output}});
+        auto run = parse<RunOptions>(options, "plan");
         // Without data it is a Trainer's, which chooses no recipe.
         if (run.plan.data.empty() && !run.loop.recipe.rate) run.loop.recipe.rate = Schedule().peak;
         return plan_json(plan_run(contents(), run, public_log()));
@@ -94,8 +79,7 @@ std::string Model::plan(const Options& options) const {
 
 std::string Model::run(const Options& options, const Progress& progress) const {
     return guarded([&] {
-        RunOptions run;
-        take_all(options, run, "run", {{"--output", &run.loop.output}});
+        auto run = parse<RunOptions>(options, "run");
         if (!contents().has_file && run.loop.output.empty() && !run.plan.data.empty())
             throw bad_input(
                 "a model from bytes has no file for the result to lie beside; give the option output");
@@ -108,18 +92,30 @@ std::string Model::run(const Options& options, const Progress& progress) const {
 
 std::string Model::evaluate(const Options& options) const {
     return guarded([&] {
-        InferenceOptions inference;
-        take_all(options, inference, "evaluate", {{"--data", &inference.plan.data}});
+        const auto inference = parse<InferenceOptions>(options, "evaluate");
         return evaluation_json(evaluate_model(contents(), inference, public_log()));
     });
 }
 
 std::string Model::predict(const Options& options) const {
     return guarded([&] {
-        InferenceOptions inference;
-        std::filesystem::path output;
-        take_all(options, inference, "predict", {{"--data", &inference.plan.data}, {"--output", &output}});
-        return predict_with_model(contents(), inference, output, public_log());
+        const auto predict = parse<PredictOptions>(options, "predict");
+        return predict_with_model(contents(), predict, predict.output, public_log());
+    });
+}
+
+std::string Model::generate(const Options& options,
+                            const std::function<void(std::string_view)>& on_text) const {
+    return guarded([&] {
+        std::string answer;
+        const auto take = [&](std::string_view piece) {
+            answer += piece;
+            if (on_text) on_text(piece);
+        };
+        const Log log = public_log();
+        if (!generate_with_model(contents(), parse<GenerateOptions>(options, "generate"), take, log))
+            log.note(std::string(cut_short_note));
+        return answer;
     });
 }
 

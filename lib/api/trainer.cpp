@@ -122,7 +122,7 @@ Arrays Trainer::Contents::parts_of(const float* buffer, size_t size, std::string
 
 Trainer::Trainer(const Model& model, const Options& options) {
     guarded([&] {
-        const RunOptions taken = trainer_options(options);
+        const auto taken = parse<TrainerOptions>(options, "a trainer");
         const Log log = public_log();
         contents_ = std::make_unique<Contents>(
             log, ortrain::Trainer(open_task(model.contents(), taken.settings, log), taken.plan, log));

@@ -13,6 +13,7 @@
 #include <mutex>
 #include <thread>
 
+#include "base/cancellation.h"
 #include "base/error.h"
 #include "base/machine.h"
 
@@ -163,6 +164,7 @@ void in_parallel(int64_t count, int threads, const std::function<void(int64_t)>&
     run_parts(static_cast<int>(std::min<int64_t>(threads > 0 ? threads : usable_cores(), count)), [&](int) {
         for (int64_t number = next++; number < count; number = next++) {
             try {
+                cancellation_point();
                 work(number);
             } catch (...) {
                 next = count;  // every lower number has been claimed

@@ -17,6 +17,9 @@ struct GenerateOptions {
 
 void declare(OptionSet& options, GenerateOptions& generate);
 
+constexpr std::string_view cut_short_note =
+    "the text was cut short by --max-new-tokens, or by the model's own limit";
+
 /// Returns whether the model ended the text itself.
 bool generate_with_model(const ModelSource& source, const GenerateOptions& options,
                          const Generator::Listener& listener, const Log& log);

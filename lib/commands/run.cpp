@@ -2,12 +2,14 @@
 
 #include "base/files.h"
 #include "base/overwrite.h"
+#include "base/quoting.h"
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/checkpoint_folder.h"
 #include "commands/illustrate.h"
 #include "commands/open_task.h"
 #include "report/metrics_file.h"
 #include "report/report_file.h"
+#include "report/tensorboard.h"
 #include "tasks/registry.h"
 #include "train/memory_budget.h"
 #include "train/model_writer.h"
@@ -54,11 +56,22 @@ void check_paths(const TrainingPlan& plan, const RunOptions& options) {
     claim("--trace", options.trace);
 }
 
+std::string how_to_go_on(const RunReport& report, const LoopOptions& loop) {
+    if (report.checkpoint.empty()) return "interrupted, with nothing to save";
+    const std::string folder = shell_word(report.checkpoint.string());
+    return fmt::format("interrupted, and saved step {}; to go on from there, repeat the command{}",
+                       with_commas(report.last.step),
+                       loop.resume               ? ""
+                       : loop.checkpoint.empty() ? " with --checkpoint " + folder + " --resume"
+                                                 : " with --resume");
+}
+
 }  // namespace
 
 void declare(OptionSet& options, RunOptions& run) {
     // clang-format off
-    options.add("General", {single("--metrics", "FILE", "Where a run logs each step, as JSON Lines", run.metrics, any_text)});
+    options.add("General", {single("--metrics", "FILE", "Where a run logs each step, as JSON Lines", run.metrics, any_text),
+                            single("--tensorboard", "DIR", "Where a run logs each step, for TensorBoard", run.tensorboard, any_text)});
     declare(options, run.settings, run.plan, run.loop);
     options.add("Saving", {single("--report", "FILE", "Draw the run, as one HTML page", run.report, any_text)});
     options.add("Machine", {single("--trace", "FILE", "Where a run writes one step's kernels, for Perfetto", run.trace, any_text)});
@@ -88,7 +101,8 @@ TrainingPlan plan_run(const ModelSource& source, const RunOptions& options, cons
 
 RunReport run(const TrainingPlan& plan, RunOptions options, Observer& observer, const Log& log,
               World* world) {
-    if (plan.options().parallel.rank > 0) options.metrics = options.report = options.trace = "";
+    if (plan.options().parallel.rank > 0)
+        options.metrics = options.tensorboard = options.report = options.trace = "";
     check_paths(plan, options);
     LoopOptions& loop = options.loop;
     loop.recipe.clip_norm = options.plan.optimizer.clip_norm;
@@ -98,6 +112,8 @@ RunReport run(const TrainingPlan& plan, RunOptions options, Observer& observer, 
     if (!options.report.empty()) observers.push_back(&page);
     MetricsFile metrics(options.metrics);
     if (!options.metrics.empty()) observers.push_back(&metrics);
+    TensorBoardLog board(options.tensorboard);
+    if (!options.tensorboard.empty()) observers.push_back(&board);
     Profile profile;
     if (!options.trace.empty()) {
         const AtomicFile trial(options.trace);
@@ -107,6 +123,7 @@ RunReport run(const TrainingPlan& plan, RunOptions options, Observer& observer, 
     RunReport report = train(plan, loop, observers, log, world);
     if (!options.report.empty()) page.write(report, illustrate(plan, report, log));
     if (!options.trace.empty() && loop.profile->steps() > 0) loop.profile->write_trace(options.trace);
+    if (report.interrupted) log.note(how_to_go_on(report, loop));
     return report;
 }
 

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <unordered_set>
 
+#include "base/cancellation.h"
 #include "base/files.h"
 #include "base/machine.h"
 #include "base/parallel.h"
@@ -309,6 +310,7 @@ const Step& ProgramCache::add(Work work, BatchSpec batch) {
     batch = key_of(work, std::move(batch)).second;
     if (const auto known = by_key_.find({work, batch}); known != by_key_.end()) return *known->second;
 
+    cancellation_point();
     const Computation computation = compute(work, batch);
     Values results = computation.results();
     if (batch.first_example > 0) results = drawn_from(*batch.first_example, batch.examples, results);

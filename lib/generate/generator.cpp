@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/cancellation.h"
 #include "data/model_files.h"
 #include "tasks/seq2seq.h"
 
@@ -98,6 +99,7 @@ bool Generator::go_on(Tokenizer::Ids tokens, const Listener& listener) {
     };
     bool has_ended = false;
     while (!has_ended && std::ssize(tokens) - first < max_new_tokens_ && std::ssize(tokens) <= limit()) {
+        cancellation_point();
         const Tensor logits = decoder_.next_logits(tokens);
         suppress(suppressed_, logits);
         if (tokens.size() == first) suppress(suppressed_at_first_, logits);

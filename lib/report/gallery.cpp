@@ -3,6 +3,7 @@
 #include <absl/strings/escaping.h>
 
 #include "formats/image_writers.h"
+#include "report/chart.h"
 #include "report/html.h"
 
 namespace ortrain::html {
@@ -12,6 +13,7 @@ const std::string_view gallery_style = R"(
 .item figcaption { width: 0; min-width: 100%; overflow-wrap: anywhere } .item small { display: block; color: #666 }
 .views { display: flex; gap: 4px } .view { width: 186px; min-width: 0; color: #666; overflow-wrap: anywhere }
 .views:has(rect) .view { width: 280px } .view svg { display: block } .coarse { image-rendering: pixelated }
+.views figure { flex: none; width: 390px } .views:has(figure) { flex-direction: column }
 .view rect { fill: none; stroke: var(--c); stroke-width: 4 }
 .view text { font-size: 26px; fill: #fff; stroke: #000; stroke-width: 5; stroke-linejoin: round; paint-order: stroke })";
 
@@ -47,9 +49,22 @@ std::string picture_view(const Picture& picture) {
         width, height, escaped(picture.caption), shapes, escaped(picture.caption));
 }
 
+std::string plot_view(const ForecastPlot& plot) {
+    const auto points = [](const std::vector<double>& values, size_t before) {
+        std::vector<Point> numbered;
+        for (const double value : values) numbered.push_back({static_cast<double>(++before), value});
+        return numbered;
+    };
+    return figure({plot.title,
+                   {{"seen", "training", points(plot.past, 0)},
+                    {"actual", "second", points(plot.actual, plot.past.size())},
+                    {"forecast", "validation", points(plot.forecast, plot.past.size())}}});
+}
+
 std::string item_view(const std::string& name, const Illustration& item) {
     std::string views;
     for (const Picture& picture : item.pictures) views += picture_view(picture);
+    for (const ForecastPlot& plot : item.plots) views += plot_view(plot);
     std::string legend;
     for (const auto& [label, colour] : item.legend)
         legend += fmt::format(R"(<span class="key" {}>{}</span> )", style_of(colour), escaped(label));

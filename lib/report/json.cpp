@@ -214,6 +214,7 @@ std::string step_event(const StepReport& step) {
               {"loss", step.loss},        {"step_ms", step.milliseconds},
               {"epoch", step.epoch},      {"examples", step.examples},
               {"lr", step.learning_rate}, {"data_ms", 1e3 * step.data_seconds}};
+    json["steps"] = step.steps;
     if (step.gradient.norm != 0) json["grad_norm"] = step.gradient.norm;
     if (step.loss_scale) json.update({{"loss_scale", *step.loss_scale}, {"skipped", step.skipped}});
     return dump(json);

@@ -1,7 +1,5 @@
 #include "report/metrics_file.h"
 
-#include <cerrno>
-#include <cstring>
 #include <fstream>
 
 #include "report/json.h"
@@ -24,27 +22,15 @@ void cut_after(const std::filesystem::path& path, int64_t last_step) {
 
 void MetricsFile::on_start(int64_t resumed_steps) {
     if (resumed_steps > 0) cut_after(path_, resumed_steps);
-    file_.reset(std::fopen(path_.c_str(), resumed_steps > 0 ? "ae" : "we"));
-    if (file_) return;
-    throw bad_input("cannot write {}: {}; choose a folder that exists and is writable", path_.string(),
-                    std::strerror(errno));
+    file_.emplace(path_, resumed_steps > 0 ? "ae" : "we");
 }
 
-void MetricsFile::on_step(const StepReport& step) { append(step_event(step)); }
+void MetricsFile::on_step(const StepReport& step) { file_->append(step_event(step) + '\n'); }
 
 void MetricsFile::on_evaluation(const StepReport& after, const Evaluation& evaluation) {
-    if (after.step > 0) append(evaluation_event(after, evaluation));
+    if (after.step > 0) file_->append(evaluation_event(after, evaluation) + '\n');
 }
 
-void MetricsFile::on_restart() {
-    cut_after(path_, 0);
-    std::fseek(file_.get(), 0, SEEK_END);  // fails only on a pipe, which cannot be cut either
-}
-
-void MetricsFile::append(const std::string& line) {
-    if (std::fprintf(file_.get(), "%s\n", line.c_str()) >= 0 && std::fflush(file_.get()) == 0) return;
-    throw over_limit("cannot write {}: {}; free some space or write elsewhere", path_.string(),
-                     std::strerror(errno));
-}
+void MetricsFile::on_restart() { cut_after(path_, 0); }
 
 }  // namespace ortrain

@@ -1,12 +1,11 @@
 #pragma once
 
-#include <cstdio>
-
+#include "report/log_file.h"
 #include "train/progress.h"
 
 namespace ortrain {
 
-/// Writes a run's events as JSON Lines, each flushed as it comes so that another program can follow.
+/// Writes a run's events as JSON Lines.
 class MetricsFile final : public Observer {
 public:
     explicit MetricsFile(std::filesystem::path path) : path_(std::move(path)) {}
@@ -18,14 +17,8 @@ public:
     void on_restart() override;
 
 private:
-    void append(const std::string& line);
-
-    struct Closer {
-        void operator()(std::FILE* file) const { std::fclose(file); }
-    };
-
     std::filesystem::path path_;
-    std::unique_ptr<std::FILE, Closer> file_;
+    std::optional<LogFile> file_;
 };
 
 }  // namespace ortrain

@@ -3,6 +3,7 @@
 #include "data/flat_records.h"
 #include "model/shapes.h"
 #include "ops/ops.h"
+#include "tasks/illustration.h"
 #include "tasks/registry.h"
 
 /// --task forecast: the next rows of a series, from a window of those before them.
@@ -47,6 +48,37 @@ struct Scale {
         return {reshape(slice(both, 1, 0, 1), type.shape), reshape(slice(both, 1, 1, 1), type.shape)};
     }
 };
+
+double mean_absolute_error(const Answered& example) {
+    const Tensor actual = example.labels();
+    double total = 0;
+    for (int64_t at = 0; at < actual.size(); ++at)
+        total += std::abs(example.answer.number(at) - actual.number(at));
+    return total / actual.size();
+}
+
+Illustration draw(const Answered& example) {
+    constexpr int64_t most_columns = 3;
+    const auto& [layout, columns, windows] = *example.data.originals<ForecastHistory>();
+    const Tensor past(DType::F32, windows->shape());
+    windows->write(example.row, {}, DType::F32, past.bytes().data());
+    const Tensor actual = example.labels();
+    Illustration drawn{fmt::format("off by {:.4g} on average", mean_absolute_error(example))};
+    for (int64_t column = 0; column < std::min(layout.columns, most_columns); ++column) {
+        ForecastPlot& plot = drawn.plots.emplace_back(columns[column]);
+        for (int64_t at = column; at < past.size(); at += layout.columns)
+            plot.past.push_back(past.number(at));
+        for (int64_t row = 0; row < layout.rows; ++row) {
+            plot.actual.push_back(actual.number(layout.index(row, column)));
+            plot.forecast.push_back(example.answer.number(layout.index(row, column)));
+        }
+    }
+    return drawn;
+}
+
+constexpr Illustrator forecast_illustrator{
+    [](const Dataset& data, std::span<const Field>) { return data.originals<ForecastHistory>() != nullptr; },
+    mean_absolute_error, draw};
 
 class Forecast final : public Task {
 public:
@@ -95,6 +127,7 @@ public:
     }
 
     std::string_view name() const override { return "forecast"; }
+    const Illustrator* illustrator() const override { return &forecast_illustrator; }
 
     Settings record() const override {
         Settings kept{.task = settings.task, .losses = settings.losses};

@@ -26,11 +26,20 @@ struct Picture {
     std::vector<Outline> outlines;  ///< each in the colour of its class
 };
 
+/// One series: what the model saw of it, what followed, and what the model expected.
+struct ForecastPlot {
+    std::string title;
+    std::vector<double> past;
+    std::vector<double> actual;
+    std::vector<double> forecast;
+};
+
 /// Of one example. Another kind of view is a member here, and its markup in report/gallery.cpp.
 struct Illustration {
     std::string verdict;  ///< a few words on how well the model did
     std::vector<Picture> pictures;
     std::vector<std::pair<std::string, Colour>> legend;
+    std::vector<ForecastPlot> plots;
 };
 
 /// One labelled example, with the model's first answer as `predict` has it.

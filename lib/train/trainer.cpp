@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "base/cancellation.h"
 #include "base/file_changes.h"
 #include "base/files.h"
 #include "checkpoint/whole_state.h"
@@ -212,6 +213,7 @@ Feed Trainer::completed(Work work, const Feed& feed) {
 
 /// For the steps whose results are their outputs.
 const Executor& Trainer::run(Work work, const Feed& feed, const Controls& controls) {
+    cancellation_point();
     const Feed whole = completed(work, feed);
     const Step& step = step_for(work, whole.spec);
     Executor& executor = state_->executor(step);

@@ -15,7 +15,7 @@ void write_answer(const Options& options) {
     const bool has_ended =
         generate_with_model(ModelSource::open(options.model), options, print_piece, console_log());
     print_piece("\n");
-    if (!has_ended) print_note("the text was cut short by --max-new-tokens, or by the model's own limit");
+    if (!has_ended) print_note(std::string(cut_short_note));
 }
 
 }  // namespace

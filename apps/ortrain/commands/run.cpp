@@ -6,7 +6,6 @@
 #include "apps/ortrain/profile_table.h"
 #include "apps/ortrain/progress.h"
 #include "apps/ortrain/run_flags.h"
-#include "base/quoting.h"
 #include "report/json.h"
 #include "train/ranks.h"
 
@@ -36,16 +35,6 @@ void print_report(const RunReport& report) {
                              report.measured_bytes ? format_bytes(*report.measured_bytes) : "not"));
 }
 
-std::string how_to_go_on(const RunReport& report, const LoopOptions& loop) {
-    if (report.checkpoint.empty()) return "interrupted, with nothing to save";
-    const std::string folder = shell_word(report.checkpoint.string());
-    return fmt::format("interrupted, and saved step {}; to go on from there, repeat the command{}",
-                       with_commas(report.last.step),
-                       loop.resume               ? ""
-                       : loop.checkpoint.empty() ? " with --checkpoint " + folder + " --resume"
-                                                 : " with --resume");
-}
-
 void train_model(RunFlags options) {
     const Log log = console_log();
     if (world()) {
@@ -61,7 +50,6 @@ void train_model(RunFlags options) {
 
     const RunReport report = run(plan, options, progress, log, world());
     if (profile.steps() > 0) print_note(format_profile(profile, profile.measure_peaks()));
-    if (report.interrupted) print_note(how_to_go_on(report, loop));
     options.json ? print_result(run_json(report)) : print_report(report);
     if (report.interrupted) throw Interrupted{*loop.interrupt != 0 ? loop.interrupt->load() : SIGTERM};
 }

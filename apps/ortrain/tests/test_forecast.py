@@ -1,6 +1,7 @@
 """--task forecast, against windows that NumPy cuts."""
 
 import csv
+import re
 
 import numpy as np
 import pytest
@@ -132,3 +133,19 @@ def test_what_does_not_fit_says_why(ortrain, tmp_path):
     assert "take 4 and 3 rows" in refusal(ortrain, *LOAD)
     save_probe(tmp_path, (4, 2), 3, ("t", 2))
     assert "--window ROWS" in refusal(ortrain, *LOAD)
+
+
+def test_the_report_draws_the_worst_forecast_after_its_past(ortrain, tmp_path):
+    ortrain("run", "model.onnx", *LOAD, "--lr", 0, "-o", "out.onnx", "--report", "run.html")
+    past, future = windows(ROWS)
+    load = ROWS[:, 1]
+    forecasts = run_in_onnxruntime(tmp_path / "out.onnx", x=PAST)["y"] * load.std() + load.mean()
+    errors = abs(forecasts - future[:, :, 1]).mean(1)
+    worst = errors.argmax()
+    item = (tmp_path / "run.html").read_text().split("Worst mistakes")[1].split('<figure class="item">')[1]
+    assert f"off by {errors[worst]:.4g} on average" in item
+    values, steps = np.float64(re.findall(r"<title>(\S+) at step (\d+)", item)).T
+    assert steps.tolist() == [1, 2, 3, 4, 5, 6, 7, 5, 6, 7]
+    np.testing.assert_allclose(
+        values, [*past[worst, :, 1], *future[worst, :, 1], *forecasts[worst]], rtol=1e-3
+    )

@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+import tomllib
 
 import numpy as np
 import pyarrow as pa
@@ -14,12 +15,20 @@ import pytest
 from conftest import ROOT
 from data_checks import save_probe
 from small_models import run_in_onnxruntime
+from test_cuda import save_convnet
+from test_cuda_libraries import ONE_STEP, Machine
 
 pytestmark = pytest.mark.unsanitized
 
 DIGITS = ROOT / "testdata/digits"
 EXAMPLES = ROOT / "examples"
 STRICT = "-Wall -Wextra -Wpedantic -Werror"
+WITH_NEWER_PYTHON = [
+    "env",
+    f"ORTRAIN_ENVIRONMENT={ROOT}/packaging/environment.yml",
+    ROOT / "scripts/with-env",
+    "python",
+]
 
 
 def output_of(*words, **settings):
@@ -47,6 +56,59 @@ def packaged(installed, tmp_path_factory):
     shutil.copytree(installed, folder / "first", symlinks=True)
     output_of(sys.executable, ROOT / "packaging/bundle.py", folder / "first")
     return (folder / "first").rename(folder / "moved")
+
+
+@pytest.fixture(scope="module")
+def wheel(packaged, binary, tmp_path_factory):
+    """It has passed auditwheel."""
+    folder = tmp_path_factory.mktemp("wheel")
+    command = [*WITH_NEWER_PYTHON, ROOT / "packaging/make_wheel.py", packaged, binary.parents[1], folder]
+    return output_of(*command).strip()
+
+
+@pytest.fixture(scope="module", params=["3.11", "3.12"])
+def venv(request, wheel, tmp_path_factory):
+    """It takes NumPy from its Python, so that nothing is downloaded."""
+    folder = tmp_path_factory.mktemp("venv")
+    python = [sys.executable] if request.param == "3.11" else WITH_NEWER_PYTHON
+    output_of(*python, "-m", "venv", "--system-site-packages", "--without-pip", folder)
+    output_of(folder / "bin/python", "-m", "pip", "install", "--no-index", "--no-compile", wheel)
+    return folder
+
+
+def test_the_wheel_trains_from_the_shell_and_from_python_with_the_same_bits(venv, tmp_path):
+    model, data = DIGITS / "model.onnx", DIGITS / "train.npz"
+    output_of(venv / "bin/ortrain", "run", model, "--data", data, "-o", "shell.onnx", cwd=tmp_path, env={})
+    script = f"import ortrain; ortrain.run('{model}', data='{data}', output='python.onnx')"
+    output_of(venv / "bin/python", "-c", script, cwd=tmp_path, env={})
+    assert (tmp_path / "python.onnx").read_bytes() == (tmp_path / "shell.onnx").read_bytes()
+
+
+@pytest.mark.parametrize("venv", ["3.11"], indirect=True)
+@pytest.mark.parametrize(
+    "imports", ["pyarrow.parquet, onnx, onnxruntime, ortrain", "ortrain, pyarrow.parquet, onnx, onnxruntime"]
+)
+def test_the_wheel_shares_a_process_with_other_copies_of_its_libraries(venv, imports, tmp_path):
+    save_probe(tmp_path, [1], 2)
+    script = f"""if True:
+        import {imports}
+        pyarrow.parquet.write_table(pyarrow.table(dict(x=[1.0, 2.0], label=[0, 1])), "table.parquet")
+        ortrain.run("model.onnx", data="table.parquet", output="out.onnx", report="run.html")
+        onnx.checker.check_model("out.onnx")
+        print(onnxruntime.InferenceSession("out.onnx").get_inputs()[0].name)"""
+    assert output_of(venv / "bin/python", "-c", script, cwd=tmp_path, env={}) == "x\n"
+
+
+@pytest.mark.parametrize("venv", ["3.11"], indirect=True)
+def test_the_wheel_finds_nvidias_wheels_with_its_python_off_the_path(venv, binary, tmp_path):
+    if not (binary.parents[1] / "emulation/libortrain_emulation.so").exists():
+        pytest.skip("this ortrain was built without CUDA")
+    machine = Machine(binary, tmp_path)
+    (machine.site,) = venv.glob("lib/python3.11/site-packages")
+    machine.install_wheels()
+    machine.binary = venv / "bin/ortrain"
+    save_convnet(machine.work)
+    assert "step 1/1" in machine.run(*ONE_STEP)
 
 
 def test_a_cmake_project_finds_it_and_trains(installed, tmp_path):
@@ -119,10 +181,10 @@ def test_the_packages_gpu_check_stops_at_a_failure_to_load_and_keeps_a_log(
     assert (tmp_path / "log").read_text() == done.stdout
 
 
-def test_the_recipe_has_the_version_of_the_binary(ortrain):
-    assert (
-        f"version: {ortrain('--version').stdout.split()[1]}\n" in (ROOT / "packaging/recipe.yaml").read_text()
-    )
+def test_the_recipe_and_the_wheel_have_the_version_of_the_binary(ortrain):
+    version = ortrain("--version").stdout.split()[1]
+    assert f"version: {version}\n" in (ROOT / "packaging/recipe.yaml").read_text()
+    assert tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"] == version
 
 
 def test_a_cmake_project_can_hold_it(tmp_path):

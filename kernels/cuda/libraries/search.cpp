@@ -81,6 +81,15 @@ Paths ask_python_for_its_path() {
     return absolute_paths(std::istringstream(output), '\n');
 }
 
+/// Where pip put this plugin, if it did: site-packages/ortrain/lib/ortrain. That Python need not be on PATH.
+Paths own_site_packages() {
+    Dl_info plugin{};
+    if (dladdr(reinterpret_cast<void*>(&own_site_packages), &plugin) == 0) return {};
+    const fs::path site = (fs::path(plugin.dli_fname) / "../../../..").lexically_normal();
+    return site.is_absolute() && !entries_matching(site, "ortrain-*.dist-info").empty() ? Paths{site}
+                                                                                        : Paths{};
+}
+
 // ---- The places. Each gives folders ----
 
 /// A program that embeds ortrain may have loaded its own copy, and cuDNN's parts must not come from two.
@@ -100,14 +109,20 @@ Paths as_chosen(const NvidiaLibrary& /*library*/) { return listed_in(chosen_fold
 Paths on_library_path(const NvidiaLibrary& /*library*/) { return listed_in("LD_LIBRARY_PATH"); }
 
 /// The wheels for CUDA 12 put cuDNN and NCCL in the same folders, so it goes by the wheel's name.
-Paths in_wheels(const NvidiaLibrary& library) {
-    static const Paths python_path = ask_python_for_its_path();
+Paths wheel_folders(const NvidiaLibrary& library, const Paths& sites) {
     Paths folders;
-    for (const fs::path& site : python_path) {
+    for (const fs::path& site : sites) {
         if (!entries_matching(site, fmt::format("{}-*.dist-info", library.wheel)).empty())
             folders.push_back(site / library.wheel_folder);
     }
     return folders;
+}
+
+Paths beside_own_wheel(const NvidiaLibrary& library) { return wheel_folders(library, own_site_packages()); }
+
+Paths in_wheels(const NvidiaLibrary& library) {
+    static const Paths python_path = ask_python_for_its_path();
+    return wheel_folders(library, python_path);
 }
 
 Paths in_conda(const NvidiaLibrary& /*library*/) {
@@ -156,10 +171,11 @@ Paths in_usual_toolkit(const NvidiaLibrary& /*library*/) {
 
 fs::path find_library(const NvidiaLibrary& library) {
     const bool is_chosen = !variable(chosen_folders).empty();
-    const std::vector places =
-        is_chosen ? std::vector{&in_the_process, &as_chosen}
-                  : std::vector{&in_the_process,   &on_library_path, &in_wheels,         &in_conda,
-                                &in_named_toolkit, &on_run_path,     &known_to_ldconfig, &in_usual_toolkit};
+    const std::vector places = is_chosen
+                                   ? std::vector{&in_the_process, &as_chosen}
+                                   : std::vector{&in_the_process, &on_library_path,   &beside_own_wheel,
+                                                 &in_wheels,      &in_conda,          &in_named_toolkit,
+                                                 &on_run_path,    &known_to_ldconfig, &in_usual_toolkit};
     for (const auto folders_of : places) {
         for (const fs::path& folder : folders_of(library)) {
             if (is_there(folder / library.file)) return folder / library.file;

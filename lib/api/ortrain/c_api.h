@@ -116,6 +116,8 @@ ortrain_status ortrain_evaluate_model(const ortrain_model* model, const ortrain_
                                       const char** json);
 ortrain_status ortrain_predict_with_model(const ortrain_model* model, const ortrain_option* options,
                                           size_t count, const char** csv);
+ortrain_status ortrain_generate(const ortrain_model* model, const ortrain_option* options, size_t count,
+                                const char** text);
 
 /* Trainers. */
 ortrain_status ortrain_make_trainer(const ortrain_model* model, const ortrain_option* options, size_t count,

@@ -30,6 +30,7 @@ enum class Fault : int32_t {
     BadInput = 2,     ///< bad usage or bad input
     Unsupported = 3,  ///< an operator or a provider that ortrain does not have
     Internal = 70,    ///< a fault in ortrain itself
+    Cancelled = 130,  ///< by the thread's cancellation check
 };
 
 /// All that the library throws. A call that is refused as BadInput has changed nothing.
@@ -52,8 +53,26 @@ using Listener = std::function<void(Level level, const std::string& sentence)>;
 /// For the whole process. With none, warnings go to stderr and notes nowhere.
 void set_listener(Listener listener);
 
+/// For the calling thread. Its calls then ask between programs that they compile, batches and tokens, and
+/// throw at a yes. A run that is cancelled saves nothing: Progress is the way to stop one. Null removes it.
+void set_cancellation_check(std::function<bool()> is_cancelled);
+
 /// The command line's flags without their dashes, in its order: {{"loss", "mse"}, {"lr", "0.01"}}.
 using Options = std::vector<std::pair<std::string, std::string>>;
+
+/// What a binding for another language needs to know of an option.
+struct OptionInfo {
+    enum class Value : int32_t { Switch = 0, Integer = 1, Number = 2, Path = 3, Text = 4 };
+
+    std::string name;
+    Value value = Value::Text;
+    bool repeats = false;
+    std::string placeholder;  ///< the form of its value, such as "A,B", "HxW" or "NAME=N"
+    std::string help;
+};
+
+/// Those of "Trainer", or of the member of Model that has the name.
+std::vector<OptionInfo> options_of(std::string_view call);
 
 /// The values are ONNX's.
 enum class Type : int32_t {
@@ -124,6 +143,10 @@ public:
 
     /// Returns CSV, unless the option "output" names a file.
     std::string predict(const Options& options) const;
+
+    /// Returns the answer to the option "prompt". `on_text` hears each piece of it as it comes.
+    std::string generate(const Options& options,
+                         const std::function<void(std::string_view)>& on_text = nullptr) const;
 
 private:
     friend class Trainer;

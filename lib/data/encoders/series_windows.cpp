@@ -161,9 +161,8 @@ public:
         if (is_new_) note_encodings(state_.features, learns && !options_.raw_features, reading_);
         report_gaps(features.encoders(), "each with the last value before it", reading_);
 
-        add_windows(input_.name, state_.features, features.cells(input_.dtype), 0, past_);
-        if (reading_.wants_labels())
-            add_windows("labels", labels, actual.cells(DType::F32), past_.rows, future_);
+        add_array(input_.name, rows_of(state_.features, features.cells(input_.dtype), past_), starts_, past_);
+        if (reading_.wants_labels()) add_labels(rows_of(labels, actual.cells(DType::F32), future_));
         add_label_scale();
         reading_.contents.loading_bytes += features.bytes() + 2 * actual.bytes() +
                                            std::ssize(timeline_.moments) * 2 * sizeof(Timeline::Moment);
@@ -303,11 +302,15 @@ private:
         return cut.time;
     }
 
-    void add_windows(const std::string& name, const Features& features, std::vector<float> cells,
-                     int64_t offset, const WindowLayout& layout) {
+    void add_labels(const std::shared_ptr<const LazyArray>& rows) {
         Rows starts = starts_;
-        for (int64_t& start : starts) start += offset;
-        add_array(name, features, std::move(cells), std::move(starts), layout);
+        for (int64_t& start : starts) start += past_.rows;
+        add_array("labels", rows, std::move(starts), future_);
+
+        Names columns;
+        for (const Feature& label : state_.labels) columns.push_back(label.column);
+        const WindowLayout past{{past_.rows, future_.columns}, past_.rows, future_.columns};
+        reading_.contents.originals = ForecastHistory{future_, columns, windows_of(rows, starts_, past)};
     }
 
     /// One window of two rows serves all examples.
@@ -322,18 +325,29 @@ private:
             cells[place] = static_cast<float>(label.mean);
             cells[count + place] = static_cast<float>(label.deviation);
         }
-        add_array(label_scale_field, Features(count), std::move(cells), Rows(starts_.size()),
-                  {{2, count}, 2, count});
+        const WindowLayout both{{2, count}, 2, count};
+        add_array(label_scale_field, rows_of(Features(count), std::move(cells), both), Rows(starts_.size()),
+                  both);
     }
 
-    void add_array(const std::string& name, const Features& features, std::vector<float> cells, Rows starts,
+    std::shared_ptr<const LazyArray> rows_of(const Features& features, std::vector<float> cells,
+                                             const WindowLayout& layout) {
+        reading_.contents.lazy_hash = hash_of(cells, reading_.contents.lazy_hash);
+        reading_.contents.lazy_bytes += std::ssize(cells) * sizeof(float);
+        return feature_array(features, std::move(cells), {layout.columns});
+    }
+
+    std::shared_ptr<const LazyArray> windows_of(std::shared_ptr<const LazyArray> rows, Rows starts,
+                                                const WindowLayout& layout) {
+        reading_.contents.lazy_bytes +=
+            element_count(layout.shape) * sizeof(float) + std::ssize(starts) * sizeof(int64_t);
+        return std::make_shared<WindowArray>(std::move(rows), std::move(starts), layout);
+    }
+
+    void add_array(const std::string& name, std::shared_ptr<const LazyArray> rows, Rows starts,
                    const WindowLayout& layout) {
-        Contents& contents = reading_.contents;
-        contents.lazy_hash = hash_of(cells, hash_of(starts, contents.lazy_hash));
-        contents.lazy_bytes += (std::ssize(cells) + element_count(layout.shape)) * sizeof(float) +
-                               std::ssize(starts) * sizeof(int64_t);
-        contents.lazy[name] = std::make_shared<WindowArray>(
-            feature_array(features, std::move(cells), {layout.columns}), std::move(starts), layout);
+        reading_.contents.lazy_hash = hash_of(starts, reading_.contents.lazy_hash);
+        reading_.contents.lazy[name] = windows_of(std::move(rows), std::move(starts), layout);
     }
 
     const Records& records_;

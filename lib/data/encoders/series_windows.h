@@ -25,6 +25,13 @@ struct ForecastOrigins {
     Names ends;    ///< likewise, the date of its last row
 };
 
+/// The originals of data that has labels.
+struct ForecastHistory {
+    WindowLayout layout;
+    Names columns;                          ///< that are forecast
+    std::shared_ptr<const LazyArray> past;  ///< their values during each window, by row and then column
+};
+
 /// Makes an example of every window of a table, with the rows after it for labels. Where none are wanted,
 /// the examples are the last window of each series. The records have no lists.
 void encode_series(const Records& records, const SeriesRequest& request, Reading& reading);
