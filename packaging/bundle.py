@@ -83,9 +83,13 @@ def libraries_of(programs: list[Path], prefix: Path) -> dict[str, Path]:
     return found
 
 
+def strip(program: Path, how: str) -> None:
+    output_of(os.environ["CXX"].removesuffix("g++") + "strip", how, program)
+
+
 def copy_library(source: Path, copy: Path) -> None:
     shutil.copyfile(source, copy)
-    output_of(os.environ["CXX"].removesuffix("g++") + "strip", "--strip-unneeded", copy)
+    strip(copy, "--strip-unneeded")
 
 
 def search_only(folder: Path, program: Path) -> None:
@@ -123,6 +127,8 @@ def main() -> None:
     prefix = Path(os.environ["CONDA_PREFIX"]).resolve()
 
     programs = list(filter(is_program, tree.rglob("*")))
+    # The toolchain's start-up code claims x86-64-v2, as its distribution does, but uses none of that.
+    strip(tree / "bin/ortrain", "--remove-section=.note.gnu.property")
     libraries = libraries_of(programs, prefix)
     (tree / PRIVATE).mkdir(exist_ok=True)
     for name, source in libraries.items():

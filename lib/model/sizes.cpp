@@ -10,9 +10,11 @@ void declare(OptionSet& options, Sizes& sizes, int64_t usual_batch_size, bool* l
     const std::string help =
         fmt::format("{}Default: the model's own, or {}",
                     largest_batch ? "Or max, for the most that fit. " : "", usual_batch_size);
+    Option batch = single("--batch-size", "N", help, sizes.batch_size, batch_size);
+    batch.type = Option::Type::Integer;
     // clang-format off
     options.add("Shapes", {
-        single("--batch-size", "N", help, sizes.batch_size, batch_size),
+        batch,
         repeated("--dim", "NAME=N", "The size of a symbolic dimension", sizes.dims, named_size),
         repeated("--shape", "INPUT=AxB", "The whole shape of an input", sizes.shapes, named_shape),
     });

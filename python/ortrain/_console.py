@@ -14,7 +14,7 @@ BAR_WIDTH = 20
 
 
 def hear(level: int, sentence: bytes) -> None:
-    text = sentence.decode(errors="replace")
+    text = sentence.decode(errors="backslashreplace")
     if level == WARNING:
         warnings.warn(text, OrtrainWarning, stacklevel=3)
     else:
@@ -35,9 +35,9 @@ class Display:
     def hear(self, level: int, sentence: bytes) -> None:
         if level == WARNING:
             self.end_line()
-            warnings.warn(sentence.decode(errors="replace"), OrtrainWarning, stacklevel=3)
+            warnings.warn(sentence.decode(errors="backslashreplace"), OrtrainWarning, stacklevel=3)
         else:
-            self.say(sentence.decode(errors="replace"))
+            self.say(sentence.decode(errors="backslashreplace"))
 
     def show(self, event: dict[str, Any]) -> None:
         if event["event"] == "step":

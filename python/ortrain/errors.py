@@ -23,4 +23,4 @@ class OrtrainWarning(UserWarning):
 
 def error_for(exit_code: int, message: bytes) -> Error:
     kinds: dict[int, type[Error]] = {1: OverLimit, 2: BadInput, 3: Unsupported}
-    return kinds.get(exit_code, Error)(message.decode(errors="replace"))
+    return kinds.get(exit_code, Error)(message.decode(errors="backslashreplace"))

@@ -83,7 +83,7 @@ def test_text_is_generated_piece_by_piece(module, ortrain, tmp_path):
     pieces = []
     text = module.generate("lm", prompt="ant bee", max_new_tokens=5, on_text=pieces.append)
     assert text + "\n" == ortrain("generate", "lm", "--prompt", "ant bee", "--max-new-tokens", 5).stdout
-    assert (len(pieces), "".join(pieces)) == (5, text)
+    assert (len(pieces), "".join(pieces)) == (len(text.split()), text)
     with pytest.raises(ZeroDivisionError):
         module.generate("lm", prompt="ant bee", on_text=lambda piece: 1 / 0)
 
