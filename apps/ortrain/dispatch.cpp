@@ -5,6 +5,7 @@
 #include "apps/ortrain/completion.h"
 #include "apps/ortrain/config.h"
 #include "apps/ortrain/console.h"
+#include "apps/ortrain/flags_page.h"
 #include "base/error.h"
 #include "base/glob.h"
 #include "base/overwrite.h"
@@ -17,7 +18,8 @@ std::string overview(std::span<const Command> commands) {
     for (const Command& command : commands)
         text += fmt::format("  {:<12}{}\n", command.name, command.summary);
     return text +
-           "\n`ortrain COMMAND --help` lists a command's flags, and `ortrain --version` gives the version.";
+           "\n`ortrain COMMAND --help` lists a command's flags, and `ortrain --version` gives the version."
+           "\n`ortrain help --markdown` prints every command and flag as one page.";
 }
 
 const Command& find_command(std::span<const Command> commands, const std::string& name) {
@@ -96,15 +98,18 @@ void run(std::span<const Command> commands, const Command& chosen, std::span<con
 void dispatch(std::span<const Command> given, std::span<const std::string> words) {
     std::vector<Command> commands(given.begin(), given.end());
     std::filesystem::path unread;
-    commands.push_back(completion_command([&] {
+    const auto with_all_flags = [&] {
         std::vector<Command> whole;
         for (const Command& command : commands) whole.push_back(with_config_flag(command, unread));
         return whole;
-    }));
+    };
+    commands.push_back(completion_command(with_all_flags));
 
     if (words.empty()) throw bad_input("no command is given\n\n{}", overview(commands));
-    if (words[0] == "--help" || words[0] == "-h" || words[0] == "help")
-        return print_result(overview(commands));
+    if (words[0] == "--help" || words[0] == "-h" || words[0] == "help") {
+        const bool markdown = words.size() == 2 && words[1] == "--markdown";
+        return print_result(markdown ? flags_page(with_all_flags()) : overview(commands));
+    }
     run(commands, find_command(commands, words[0]), words.subspan(1));
 }
 

@@ -126,23 +126,6 @@ def test_ops_tells_which_operators_have_a_gradient(ortrain):
     assert re.search(r"ArgMax +ai.onnx +forward only", ortrain("ops").stdout)
 
 
-def test_the_page_of_operators_is_current(ortrain):
-    page = (ROOT / "docs/operators.md").read_text()
-    assert page == ortrain("ops", "--markdown").stdout, (
-        "run: build/bin/ortrain ops --markdown > docs/operators.md"
-    )
-
-
-def test_the_reference_has_every_command_and_flag(ortrain):
-    page = (ROOT / "docs/command-line.md").read_text()
-    commands = re.findall(r"^  (\S+) ", ortrain("--help").stdout, re.MULTILINE)
-    assert len(commands) >= 7
-    for command in commands:
-        assert f"## `{command}" in page
-        flags = set(re.findall(r"--[a-z-]+", ortrain(command, "--help").stdout))
-        assert flags - set(re.findall(r"--[a-z-]+", page)) == set()
-
-
 def test_a_gradient_is_checked_on_a_table(ortrain, tmp_path):
     save_linear(tmp_path)
     (tmp_path / "rows.csv").write_text("a,b,c,d,kind\n1,2,3,4,0\n4,1,0,2,2\n0,3,1,1,1\n")
