@@ -106,6 +106,8 @@ void dispatch(std::span<const Command> given, std::span<const std::string> words
     commands.push_back(completion_command(with_all_flags));
 
     if (words.empty()) throw bad_input("no command is given\n\n{}", overview(commands));
+    if (words[0] == "help" && words.size() == 2 && !words[1].starts_with('-'))
+        return run(commands, find_command(commands, words[1]), std::array<std::string, 1>{"--help"});
     if (words[0] == "--help" || words[0] == "-h" || words[0] == "help") {
         const bool markdown = words.size() == 2 && words[1] == "--markdown";
         return print_result(markdown ? flags_page(with_all_flags()) : overview(commands));

@@ -17,10 +17,10 @@ void declare_ort(OptionSet& options, OrtOptions& ort) {
         toggle("--output-targets", "A step returns the targets after the loss", ort.output_targets),
         single("--optimizer", "KIND", "adamw (the default), adam or sgd", optimizer.kind,
                one_of<OptimizerKind>(optimizer_names)),
-        single("--weight-decay", "F", "For adamw. Default: 0.01", optimizer.weight_decay, any_number),
-        single("--momentum", "F", "For sgd, which ONNX Runtime has only with 0", optimizer.momentum, any_number),
-        single("--betas", "F,F", "Default: 0.9,0.999", optimizer.betas, number_pair),
-        single("--eps", "F", "Default: 1e-8", optimizer.epsilon, any_number),
+        single("--weight-decay", "F", "AdamW's weight decay. Default: 0.01", optimizer.weight_decay, any_number),
+        single("--momentum", "F", "SGD's momentum, which ONNX Runtime has only with 0", optimizer.momentum, any_number),
+        single("--betas", "F,F", "The decay rates of Adam's moments. Default: 0.9,0.999", optimizer.betas, number_pair),
+        single("--eps", "F", "Adam's epsilon. Default: 1e-8", optimizer.epsilon, any_number),
     });
 }
 // clang-format on

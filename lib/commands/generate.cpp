@@ -50,7 +50,7 @@ void declare(OptionSet& options, GenerateOptions& generate) {
                generate.prompt, any_text),
         single("--system", "TEXT", "A system message. Default: the template's own", generate.system, any_text),
         toggle("--raw", "Go on from the prompt as it is, without the chat template", generate.is_raw),
-        single("--tokenizer", "FILE", "Default: the one that it was trained with, or that lies beside it",
+        single("--tokenizer", "FILE", "A tokenizer.json. Default: the one that it was trained with, or that lies beside it",
                generate.tokenizer, any_text),
     });
     // clang-format on

@@ -50,11 +50,11 @@ void suppress(const std::set<int32_t>& tokens, const Tensor& logits) {
 void declare(OptionSet& options, SamplingOptions& sampling) {
     // clang-format off
     options.add("Sampling", {
-        single("--max-new-tokens", "N", "Default: 256", sampling.max_new_tokens, positive_integer),
+        single("--max-new-tokens", "N", "The most tokens to write. Default: 256", sampling.max_new_tokens, positive_integer),
         single("--temperature", "T", "0 takes the likeliest token. Default: as generation_config.json says, or 0",
                sampling.temperature, non_negative_number),
         single("--top-p", "P", "Draw from the likeliest tokens that have this share of the probability", sampling.top_p, fraction),
-        single("--seed", "N", "Default: 0", sampling.seed, unsigned_integer),
+        single("--seed", "N", "For sampling. Default: 0", sampling.seed, unsigned_integer),
     });
     // clang-format on
 }

@@ -8,8 +8,8 @@ void declare(OptionSet& options, Sizes& sizes, int64_t usual_batch_size, bool* l
         return largest_batch && *largest_batch ? std::nullopt : std::optional(positive_integer(text));
     };
     const std::string help =
-        fmt::format("{}Default: the model's own, or {}",
-                    largest_batch ? "Or max, for the most that fit. " : "", usual_batch_size);
+        fmt::format("The examples in a batch{}. Default: the model's own, or {}",
+                    largest_batch ? ", or max for the most that fit" : "", usual_batch_size);
     Option batch = single("--batch-size", "N", help, sizes.batch_size, batch_size);
     batch.type = Option::Type::Integer;
     // clang-format off

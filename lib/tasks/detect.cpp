@@ -24,9 +24,9 @@ struct DetectOptions {
     double least_probability = usual_probability;
 
     void declare(OptionSet& set) {
-        set.add("Detection",
-                {single("--min-probability", "P", "Of the boxes that predict gives. Default: 0.25",
-                        least_probability, fraction)});
+        set.add("Detection", {single("--min-probability", "P",
+                                     "The least probability of a box that predict gives. Default: 0.25",
+                                     least_probability, fraction)});
     }
 };
 

@@ -20,7 +20,7 @@ struct Options {
             single("--teacher", "MODEL", "Learn to answer as this model does. The data needs no labels", teacher, any_text),
             single("--temperature", "T", "Softens both models' probabilities. Default: 1",
                    temperature, positive_number, Match::ResumeWarns),
-            single("--teacher-weight", "F", "Its share of the loss, where there are labels too. Default: 0.5",
+            single("--teacher-weight", "F", "The teacher's share of the loss, where there are labels too. Default: 0.5",
                    weight, fraction, Match::ResumeWarns),
         });
         // clang-format on

@@ -21,9 +21,9 @@ struct Options {
     void declare(OptionSet& options) {
         // clang-format off
         options.add("Preferences", {
-            single("--beta", "F", "The higher, the closer the model stays to its reference. Default: 0.1",
+            single("--beta", "F", "How close the model stays to its reference: the higher, the closer. Default: 0.1",
                    beta, positive_number, Match::ResumeWarns),
-            single("--reference", "MODEL", "Default: in training, the model as it was", reference, any_text),
+            single("--reference", "MODEL", "The model that DPO compares with. Default: in training, the model as it was", reference, any_text),
         });
         // clang-format on
     }

@@ -30,7 +30,7 @@ struct Options {
     void declare(OptionSet& options) {
         // clang-format off
         options.add("Embeddings", {
-            single("--pooling", "MODE", "Of the tokens: mean, cls, max or last. Default: as the model's files say, or mean",
+            single("--pooling", "MODE", "How tokens become one embedding: mean, cls, max or last. Default: as the model's files say, or mean",
                    pooling, one_of<Pooling>(pooling_names), Match::Resume),
             single("--max-score", "F", "The score of a pair that means the same. Default: 1",
                    max_score, positive_number, Match::ResumeWarns),

@@ -14,10 +14,10 @@ struct Options : SeriesRequest {
     void declare(OptionSet& options) {
         // clang-format off
         options.add("Forecasts", {
-            single("--date-column", "NAME", "That orders the rows. Default: the one that holds dates", date_column, any_text),
-            single("--series-column", "NAME", "That tells several series apart. Default: unique_id, or a name like it",
+            single("--date-column", "NAME", "The column that orders the rows. Default: the one that holds dates", date_column, any_text),
+            single("--series-column", "NAME", "The column that tells several series apart. Default: unique_id, or a name like it",
                    series_column, any_text),
-            single("--window", "ROWS", "That the model looks back over, where its input does not say", window, positive_integer),
+            single("--window", "ROWS", "The rows that the model looks back over, where its input does not say", window, positive_integer),
         });
         // clang-format on
     }

@@ -25,9 +25,9 @@ struct Options {
     void declare(OptionSet& options) {
         // clang-format off
         options.add("Masked language models", {
-            single("--mask-share", "F", "Of the tokens that the model has to tell. Default: 0.15",
+            single("--mask-share", "F", "The share of tokens that the model has to predict. Default: 0.15",
                    share, fraction, Match::ResumeWarns),
-            single("--mask-token", "TOKEN", "Default: [MASK] or <mask>", mask_token, any_text, Match::Resume),
+            single("--mask-token", "TOKEN", "The token that hides another. Default: [MASK] or <mask>", mask_token, any_text, Match::Resume),
         });
         // clang-format on
     }

@@ -26,7 +26,7 @@ struct Options {
         options.add("Questions", {
             single("--window-overlap", "N", "Tokens that windows on a long context share. Default: a quarter of --max-length",
                    overlap, positive_integer),
-            single("--max-answer-length", "N", "In tokens. Default: 30", max_answer_length, positive_integer),
+            single("--max-answer-length", "N", "The most tokens in an answer. Default: 30", max_answer_length, positive_integer),
             toggle(abstain_flag, "The model may find no answer. Default: if it was trained on such questions", may_abstain),
         });
         // clang-format on

@@ -26,7 +26,7 @@ struct Options {
         options.add("Sequence to sequence", {
             single(start_flag, "ID", "The decoder's first token. Default: decoder_start_token_id of config.json",
                    start, any_integer, Match::Resume),
-            single(language_flag, "CODE", "That Whisper hears, such as en. Default: as its files say", language, any_text),
+            single(language_flag, "CODE", "The language that Whisper hears, such as en. Default: as its files say", language, any_text),
         });
         // clang-format on
     }

@@ -32,11 +32,11 @@ void declare_data(OptionSet& options, PlanOptions& plan, LoopOptions& loop) {
         single("--data", "PATH", "Arrays, a table, text or a folder of images. Default: synthetic data",
                plan.data, any_text),
         single("--val-data", "PATH", "Score on this after each epoch", plan.validation_data, any_text),
-        single("--val-split", "F", "Or on this share of --data", plan.validation_split, any_number, Match::Resume),
+        single("--val-split", "F", "Hold back this share of --data, and score on it", plan.validation_split, any_number, Match::Resume),
         single("--eval-every", "STEPS", "Score this often, in place of each epoch",
                loop.eval_every, positive_integer, Match::Ranks),
-        single("--epochs", "N", "Default: 1", loop.epochs, positive_integer),
-        single("--steps", "N", "Go round the data as often as this needs", loop.steps, positive_integer),
+        single("--epochs", "N", "The passes over the data. Default: 1", loop.epochs, positive_integer),
+        single("--steps", "N", "Train for this many steps, going round the data as needed", loop.steps, positive_integer),
         single("--seed", "N", "For shuffling, augmentation and dropout. Default: 0",
                plan.seed, unsigned_integer, Match::Resume),
     });
@@ -45,12 +45,14 @@ void declare_data(OptionSet& options, PlanOptions& plan, LoopOptions& loop) {
 }
 
 void declare_loop(OptionSet& options, PlanOptions& plan, LoopOptions& loop) {
+    Option warm_up = single("--warmup", "STEPS", "Raise the rate over so many steps, or a share such as 10%",
+                            loop.recipe.warmup, warmup);
+    warm_up.type = Option::Type::Integer;
     options.add("Optimizer", {
         single("--head-lr", "F", "The peak rate of --new-head. Default: chosen, or --lr",
                loop.recipe.head_rate, non_negative_number),
-        single("--warmup", "STEPS", "Raise the rate over so many steps, or a share such as 10%",
-               loop.recipe.warmup, warmup),
-        single("--schedule", "KIND", "Then keep it constant (the default with --lr), or lower it: linear or cosine",
+        warm_up,
+        single("--schedule", "KIND", "After the warm-up, keep the rate constant (the default with --lr), or lower it: linear or cosine",
                loop.recipe.decay, one_of<Decay>(decay_names)),
         single("--accumulate", "N", "Take each batch in N parts, one after the other",
                plan.accumulated, positive_integer, Match::Ranks),
@@ -63,7 +65,7 @@ void declare_loop(OptionSet& options, PlanOptions& plan, LoopOptions& loop) {
                loop.early_stop, positive_integer, Match::Ranks),
         single("--checkpoint", "DIR", "Save here after each epoch, and when interrupted", loop.checkpoint, any_text)
             .matched(Match::Ranks, [&loop] { return shown_value(!loop.checkpoint.empty()); }),
-        single("--save-every", "STEPS", "Or this often", loop.save_every, positive_integer, Match::Ranks),
+        single("--save-every", "STEPS", "Save a checkpoint this often, in place of each epoch", loop.save_every, positive_integer, Match::Ranks),
         toggle("--resume", "Go on from --checkpoint, if there is one yet", loop.resume),
         single("--init-from", "PATH", "Start with the weights and moments of any checkpoint", loop.init_from, any_text),
         single("--save-adapter", "DIR", "Also write what --lora trained, for PEFT and ONNX Runtime", loop.adapter, any_text),

@@ -59,7 +59,7 @@ void declare_machine_options(OptionSet& options, PlanOptions& plan) {
     declare(options, plan.provider);
     // clang-format off
     options.add("Machine", {
-        single("--align", "N", "Of every buffer, a power of two. Default: 256", plan.alignment, byte_size, Match::Ranks),
+        single("--align", "N", "The alignment of every buffer, a power of two. Default: 256", plan.alignment, byte_size, Match::Ranks),
         single("--max-memory", "SIZE", "Trade time for memory to stay within it", plan.max_memory, byte_size),
     });
     // clang-format on

@@ -68,7 +68,7 @@ class Inspect(TypedDict, total=False):
     lora: str | Sequence[str] | None
     lora_rank: int | str | None
     lora_alpha: float | str | None
-    batch_size: str | None
+    batch_size: int | str | None
     dim: Mapping[str, float] | Sequence[str] | None
     shape: Mapping[str, Sequence[int]] | Sequence[str] | None
 
@@ -137,7 +137,7 @@ class Evaluate(TypedDict, total=False):
     dice_weight: float | str | None
     stretch: bool | None
     min_probability: float | str | None
-    batch_size: str | None
+    batch_size: int | str | None
     dim: Mapping[str, float] | Sequence[str] | None
     shape: Mapping[str, Sequence[int]] | Sequence[str] | None
     provider: str | None
@@ -202,7 +202,7 @@ class Run(Trainer, total=False):
     max_seconds: float | str | None
     augment: Parts | Sequence[Parts] | None
     head_lr: float | str | None
-    warmup: str | None
+    warmup: int | str | None
     schedule: str | None
     accumulate: int | str | None
     keep_best: str | None

@@ -60,7 +60,7 @@ Command eval_command() {
     command.options.add("General", {
         model_argument("A model, its folder or a training graph", options->model),
         single("--data", "PATH", "Give the loss and the scores on this", options->plan.data, any_text),
-        single("--feed", "FILE", "Or run the graph as written, on the arrays of this .npz", options->feed, any_text),
+        single("--feed", "FILE", "Run the graph as written, on the arrays of this .npz", options->feed, any_text),
         single("--save-outputs", "FILE", "The .npz for the outputs of --feed", options->outputs, any_text),
         json_flag(options->json),
     });

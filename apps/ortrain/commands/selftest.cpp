@@ -96,7 +96,7 @@ Command selftest_command() {
         {
             single("--provider", "NAME", "cpu (the default), or cuda", options->provider.name, any_text)
                 .suggesting(installed_providers()),
-            repeated("--only", "FAMILY", "Of cases, such as attention. Default: all", options->only,
+            repeated("--only", "FAMILY", "A family of cases, such as attention. Default: all", options->only,
                      one_of<size_t>(family_names)),
             json_flag(options->json),
         });

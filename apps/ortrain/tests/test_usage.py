@@ -39,3 +39,8 @@ def test_bash_completes_commands_flags_and_values(ortrain, typed, offered):
         _ortrain
         echo "${{COMPREPLY[@]}}" """
     assert subprocess.check_output(["bash", "-c", script], text=True).split() == offered
+
+
+def test_help_with_a_command_is_that_commands_help(ortrain):
+    assert ortrain("help", "run").stdout == ortrain("run", "--help").stdout
+    assert "no command 'walk'" in ortrain("help", "walk", status=2).stderr

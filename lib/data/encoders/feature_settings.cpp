@@ -22,10 +22,10 @@ Names FeatureOptions::given_flags() const {
 // clang-format off
 void declare(OptionSet& set, FeatureOptions& options) {
     set.add("Tables", {
-        repeated("--feature-column", "NAME", "In the model's order. Default: all the others",
+        repeated("--feature-column", "NAME", "A column of features, in the model's order. Default: all the others",
                  options.feature_columns, any_text),
-        repeated("--ignore-column", "NAME", "Leave it out of the features", options.ignored_columns, any_text),
-        repeated("--category-column", "NAME", "One-hot, though it holds numbers",
+        repeated("--ignore-column", "NAME", "Leave this column out of the features", options.ignored_columns, any_text),
+        repeated("--category-column", "NAME", "Encode this column one-hot, though it holds numbers",
                  options.category_columns, any_text),
         single("--date-order", "ORDER", "dmy, mdy or ymd, where the file does not tell", options.date_order,
                one_of<DateOrder>(date_order_names)),

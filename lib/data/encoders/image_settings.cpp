@@ -101,7 +101,7 @@ void declare(OptionSet& set, ImageOptions& options) {
     set.add("Images", {
         single("--normalize", "HOW", "imagenet, none (0 to 1), raw (0 to 255), caffe or MEAN:DEVIATION. Default: the model's",
                options.normalization, parse_normalization),
-        single("--image-size", "HxW", "Where the model leaves it open", options.image_size, parse_size),
+        single("--image-size", "HxW", "The size of the images, where the model leaves it open", options.image_size, parse_size),
         toggle("--skip-bad-images", "Leave out the image files that cannot be read", options.skips_bad_images),
     });
 }

@@ -26,10 +26,13 @@ Names class_list(const std::string& text) {
 Names LabelOptions::given_flags() const { return those_given({{"--label-column", !label_columns.empty()}}); }
 
 void declare(OptionSet& set, LabelOptions& options) {
-    set.add("Data", {single("--classes", "A,B,...",
-                            "In the order of the model's outputs. Default: the model's own, or sorted",
-                            options.classes, class_list)});
-    set.add("Tables", {repeated("--label-column", "NAME", "Default: label, labels, target, class or y",
+    set.add(
+        "Data",
+        {single("--classes", "A,B,...",
+                "The class names, in the order of the model's outputs. Default: the model's own, or sorted",
+                options.classes, class_list)});
+    set.add("Tables", {repeated("--label-column", "NAME",
+                                "The column of labels. Default: label, labels, target, class or y",
                                 options.label_columns, any_text)});
 }
 

@@ -57,7 +57,7 @@ Names SoundOptions::given_flags() const {
 // clang-format off
 void declare(OptionSet& set, SoundOptions& options) {
     set.add("Sound", {
-        single("--sample-rate", "HZ", "That the model takes, where its files do not say", options.sample_rate, parse_rate),
+        single("--sample-rate", "HZ", "The sample rate that the model takes, where its files do not say", options.sample_rate, parse_rate),
         single("--max-seconds", "S", "Pad or cut every sound to this, where the model leaves it open",
                options.max_seconds, positive_number),
     });

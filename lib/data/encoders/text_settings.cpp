@@ -24,12 +24,12 @@ Names TextOptions::given_flags() const {
 // clang-format off
 void declare(OptionSet& set, TextOptions& options) {
     set.add("Text", {
-        single("--tokenizer", "FILE", "Default: the tokenizer.json beside the model", options.tokenizer, any_text),
-        single("--end-token", "TOKEN", "That ends a text. Default: as the model's files say", options.end_token, any_text),
-        repeated("--text-column", "NAME", "Twice for a pair. Default: text, or a name like it", options.text_columns, any_text),
-        single("--prompt-column", "NAME", "Default: prompt, or a name like it", options.prompt_column, any_text),
-        single("--response-column", "NAME", "Default: response, or a name like it", options.response_column, any_text),
-        single("--max-length", "TOKENS", "Default: 512, or the model's limit", options.max_length, positive_integer),
+        single("--tokenizer", "FILE", "A tokenizer.json. Default: the one beside the model", options.tokenizer, any_text),
+        single("--end-token", "TOKEN", "The token that ends a text. Default: as the model's files say", options.end_token, any_text),
+        repeated("--text-column", "NAME", "The column of texts, or twice for a pair. Default: text, or a name like it", options.text_columns, any_text),
+        single("--prompt-column", "NAME", "The column of prompts. Default: prompt, or a name like it", options.prompt_column, any_text),
+        single("--response-column", "NAME", "The column of responses. Default: response, or a name like it", options.response_column, any_text),
+        single("--max-length", "TOKENS", "The most tokens in an example. Default: 512, or the model's limit", options.max_length, positive_integer),
     });
 }
 // clang-format on

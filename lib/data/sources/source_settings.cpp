@@ -9,8 +9,8 @@ namespace ortrain {
 Names SourceOptions::given_flags() const { return those_given({{"--encoding", !encoding.empty()}}); }
 
 Option encoding_option(std::string& encoding) {
-    return single("--encoding", "NAME", "Of text that is not Unicode, such as windows-1252", encoding,
-                  any_text);
+    return single("--encoding", "NAME", "The encoding of text that is not Unicode, such as windows-1252",
+                  encoding, any_text);
 }
 
 void declare(OptionSet& set, SourceOptions& options) {
