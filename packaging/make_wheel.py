@@ -11,8 +11,8 @@ import tempfile
 import tomllib
 from pathlib import Path
 
-from bundle import PRIVATE, is_program, output_of
-from elftools.elf.elffile import ELFFile
+from bundle import PRIVATE, output_of
+from isolation import isolate
 
 ROOT = Path(__file__).resolve().parents[1]
 PLATFORM = f"manylinux_2_34_{platform.machine()}"
@@ -41,31 +41,6 @@ def fill_package(package: Path, tree: Path, modules: list[Path]) -> None:
             f"$ORIGIN/lib:$ORIGIN/{PRIVATE}",
             shutil.copy(module, package),
         )
-    (package / PRIVATE / "libgcc_s.so.1").unlink()  # a process must have only one unwinder, and any will do
-
-
-def make_unique_symbols_weak(program: Path) -> None:
-    """All libraries share a GNU_UNIQUE symbol, and two libstdc++ that share their locales' ids crash."""
-    unique, weak, info_offset = 10, 2, 4
-    with program.open("rb") as file:
-        table = next(ELFFile(file).iter_sections("SHT_DYNSYM")).header
-    contents = bytearray(program.read_bytes())
-    for at in range(table.sh_offset + info_offset, table.sh_offset + table.sh_size, table.sh_entsize):
-        if contents[at] >> 4 == unique:
-            contents[at] = weak << 4 | contents[at] & 0xF
-    program.write_bytes(contents)
-
-
-def isolate(package: Path) -> None:
-    """Python may have loaded another libstdc++, protobuf or Arrow, so ours get names of their own."""
-    bundled = [path for path in (package / PRIVATE).iterdir() if not path.name.startswith("libortrain")]
-    names = {path.name: path.name.replace(".so", "-ortrain.so", 1) for path in bundled}
-    replacements = [word for old, new in names.items() for word in ("--replace-needed", old, new)]
-    for path in bundled:
-        output_of("patchelf", "--set-soname", names[path.name], path.rename(path.with_name(names[path.name])))
-    for program in filter(is_program, package.rglob("*")):
-        output_of("patchelf", *replacements, program)
-        make_unique_symbols_weak(program)
 
 
 def write_metadata(stage: Path) -> None:
