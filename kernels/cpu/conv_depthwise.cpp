@@ -15,6 +15,16 @@ HWY_BEFORE_NAMESPACE();
 namespace ortrain::cpu::HWY_NAMESPACE {
 namespace {
 
+#if HWY_ARCH_ARM_A64
+/// GCC takes NEON's intrinsic for a call that may read memory, and would store every sum at every tap.
+HWY_INLINE Floats MulAdd(Floats a, Floats b, Floats sum) {
+    asm("fmla %0.4s, %1.4s, %2.4s" : "+w"(sum.raw) : "w"(a.raw), "w"(b.raw));
+    return sum;
+}
+#else
+using hn::MulAdd;
+#endif
+
 /// Groups of one channel, which need no permutation.
 struct LoneChannels {
     /// Visits (row of the weights, the permutation) for each member.
@@ -99,7 +109,7 @@ HWY_INLINE void for_each_tile(const Sliding& sliding, Range pixels, const Matrix
                                          };
         for_each_few({0, source.columns}, [&](auto few) HWY_ATTR {
             strip.for_each_run([&](Patch patch, int64_t count) HWY_ATTR {
-                if constexpr (lanes == 16)
+                if constexpr (vector_registers == 32)
                     take_tiles<4>(sliding.axes.back(), few, patch, count, fetch_and_visit);
                 take_tiles<2>(sliding.axes.back(), few, patch, count, fetch_and_visit);
                 take_tiles<1>(sliding.axes.back(), few, patch, count, fetch_and_visit);
@@ -117,7 +127,7 @@ HWY_NOINLINE HWY_FLATTEN void filter_typed(const Sliding& sliding, Range pixels,
         Tile::for_each([&](int p, int i) HWY_ATTR { sums[p][i] = splat(0); });
         tile.for_each_term(groups, source, [&](int64_t row, const auto& x) HWY_ATTR {
             Tile::for_each([&](int p, int i) HWY_ATTR {
-                sums[p][i] = hn::MulAdd(x(p, i), load(taps.at(row, tile.few.first + i * lanes)), sums[p][i]);
+                sums[p][i] = MulAdd(x(p, i), load(taps.at(row, tile.few.first + i * lanes)), sums[p][i]);
             });
         });
         Tile::for_each([&](int p, int i)
@@ -137,7 +147,7 @@ HWY_NOINLINE HWY_FLATTEN void correlate_typed(const Sliding& sliding, Range pixe
             float* totals = taps.at(row, tile.few.first);
             typename Tile::Values::value_type sums;
             Tile::for_each([&](int p, int i) HWY_ATTR {
-                sums[i] = hn::MulAdd(x(p, i), factors[p][i], p == 0 ? load(totals + i * lanes) : sums[i]);
+                sums[i] = MulAdd(x(p, i), factors[p][i], p == 0 ? load(totals + i * lanes) : sums[i]);
             });
             ORTRAIN_UNROLLED for (size_t i = 0; i < sums.size(); ++i) store(sums[i], totals + i * lanes);
         });

@@ -162,12 +162,12 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tiles(RowPanel& panel, Range columns) {
     panel.ahead = ahead;
 }
 
-/// To save compile time, the baseline has only the highest tiles.
+/// To save compile time, x86's baseline has only the highest tiles.
 template <int vectors, class Dot>
 void multiply_lowest_tiles(RowPanel& panel, Range columns) {
     constexpr int third = tile_rows / 3;
     if (columns.empty()) return;
-    if constexpr (lanes > 4) {
+    if constexpr (lanes > 4 || is_neon) {
         if (panel.rows.size() <= third) return multiply_tiles<third, vectors, Dot>(panel, columns);
         if (panel.rows.size() <= 2 * third) return multiply_tiles<2 * third, vectors, Dot>(panel, columns);
     }

@@ -18,14 +18,17 @@ namespace hn = hwy::HWY_NAMESPACE;
 /// Keeps every multiply-add unit busy from registers, and returns how many operations that was.
 double spin(int64_t rounds) {
     constexpr hn::CappedTag<float, 16> floats;
-    constexpr int chains = 12;
+    // Arm's larger cores have four units, and its instruction overwrites the addend.
+    constexpr int chains = HWY_ARCH_ARM_A64 ? 24 : 12;
     const auto factor = hn::Set(floats, 1 / static_cast<float>(rounds));
     hn::Vec<decltype(floats)> sums[chains];
-    HWY_UNROLL(12) for (int i = 0; i < chains; ++i) sums[i] = hn::Set(floats, static_cast<float>(i));
+    HWY_UNROLL(24) for (int i = 0; i < chains; ++i) sums[i] = hn::Set(floats, static_cast<float>(i));
     for (int64_t round = 0; round < rounds; ++round) {
-        HWY_UNROLL(12) for (auto& sum : sums) sum = hn::MulAdd(sum, factor, factor);
+        HWY_UNROLL(24) for (auto& sum : sums) {
+            sum = HWY_ARCH_ARM_A64 ? hn::MulAdd(factor, factor, sum) : hn::MulAdd(sum, factor, factor);
+        }
     }
-    HWY_UNROLL(12) for (int i = 1; i < chains; ++i) sums[0] = hn::Add(sums[0], sums[i]);
+    HWY_UNROLL(24) for (int i = 1; i < chains; ++i) sums[0] = hn::Add(sums[0], sums[i]);
     hwy::PreventElision(hn::GetLane(sums[0]));
     return 2.0 * chains * static_cast<double>(rounds * hn::Lanes(floats));
 }

@@ -9,13 +9,17 @@
 #include "kernels/cpu/sgemm.h"
 #include "kernels/cpu/vectors-inl.h"
 
+#if HWY_ARCH_ARM_A64
+#include "kernels/cpu/neon_tile.h"
+#endif
+
 HWY_BEFORE_NAMESPACE();
 /// The inner loop of every engine that computes in vector registers.
 namespace ortrain::cpu::HWY_NAMESPACE {
 
-/// The tile whose sums stay in registers, MR x NR: 12 x 32 with AVX-512, and 6 x 16 with AVX2.
+/// The tile whose sums stay in registers, MR x NR: 12 x 32 with AVX-512, and 6 x 16 with AVX2 or NEON.
 constexpr int tile_rows = lanes == 16 ? max_mr : 6;
-constexpr int tile_vectors = 2;
+constexpr int tile_vectors = is_neon ? 4 : 2;
 
 /// The steps along the shared axis from one prefetch to the next.
 constexpr int64_t unrolling = 4;
@@ -44,6 +48,10 @@ public:
     /// Takes in the next columns of `a` and rows of `b`.
     template <int steps>
     HWY_INLINE void advance() {
+#if HWY_ARCH_ARM_A64
+        if constexpr (std::is_base_of_v<Fma, MultiplyAdd> && (a_by_rows || rows >= lanes))
+            return advance_by_lanes<steps>();
+#endif
         ORTRAIN_UNROLLED for (int k = 0; k < steps; ++k) {
             std::array<Floats, vectors> b;
             ORTRAIN_UNROLLED for (int j = 0; j < vectors; ++j) {
@@ -75,6 +83,20 @@ public:
 
 private:
     static constexpr int bases = a_by_rows ? (rows + 3) / 4 : 1;
+
+#if HWY_ARCH_ARM_A64
+    template <int steps>
+    HWY_INLINE void advance_by_lanes() {
+        const int64_t stride = step_ / int64_t{sizeof(float)};
+        if constexpr (a_by_rows) {
+            fmla_by_rows<rows, vectors, steps>(sums_.data(), a_[0], stride, b_);
+        } else {
+            fmla_by_columns<rows, vectors, steps>(sums_.data(), a_[0], stride, b_);
+        }
+        a_[0] += steps * (a_by_rows ? 1 : stride);
+        b_ += steps * panel_columns;
+    }
+#endif
 
     /// A few rows or columns on, in a way that x86 can address without arithmetic.
     HWY_INLINE const float* line(const float* base, int steps) const {

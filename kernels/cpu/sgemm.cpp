@@ -97,6 +97,10 @@ void multiply_row_panel(RowPanel& panel) {
     for (; column + (tile_vectors - 1) * lanes < panel.c.columns; column += tile_vectors * lanes) {
         multiply_tiles<tile_vectors, a_by_rows, tile_rows, 2 * third, third, 1>(panel, column);
     }
+    if constexpr (tile_vectors > 2) {  // a tile of one vector has too few sums to hide their latency
+        for (; column + lanes < panel.c.columns; column += 2 * lanes)
+            multiply_tiles<2, a_by_rows, tile_rows, 2 * third, third, 1>(panel, column);
+    }
     for (; column < panel.c.columns; column += lanes)
         multiply_tiles<1, a_by_rows, tile_rows, 2 * third, third, 1>(panel, column);
 }

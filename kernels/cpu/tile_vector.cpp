@@ -232,7 +232,7 @@ HWY_INLINE void store_elements(Floats x, T* to) {
 }
 
 /// Where the processor cannot, Highway's emulation does not promise infinities and NaN.
-constexpr bool converts_fp16 = HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3;
+constexpr bool converts_fp16 = HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3 || is_neon;
 
 template <DType dtype>
 HWY_INLINE Floats rounded(Floats x) {

@@ -28,6 +28,9 @@ constexpr FloatTag floats;
 constexpr hn::RebindToSigned<FloatTag> ints;
 constexpr int64_t lanes = hn::MaxLanes(floats);
 
+constexpr bool is_neon = HWY_ARCH_ARM_A64;  // which has no other target
+constexpr int vector_registers = lanes == 16 || is_neon ? 32 : 16;
+
 HWY_INLINE Floats splat(float value) { return hn::Set(floats, value); }
 HWY_INLINE Floats load(const float* from) { return hn::LoadU(floats, from); }
 HWY_INLINE void store(Floats x, float* to) { hn::StoreU(x, floats, to); }
