@@ -39,7 +39,9 @@ find_package(ONNX REQUIRED)
 find_package(spdlog REQUIRED)
 find_package(tomlplusplus REQUIRED)
 find_package(utf8proc REQUIRED)
-find_package(xbyak REQUIRED)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  find_package(xbyak REQUIRED)
+endif()
 find_package(ZLIB REQUIRED)
 pkg_check_modules(sndfile REQUIRED IMPORTED_TARGET sndfile)
 pkg_check_modules(soxr REQUIRED IMPORTED_TARGET soxr)
@@ -74,7 +76,7 @@ ortrain_folder(lib/memory USES ortrain_program TESTS_USE ortrain_reference)
 ortrain_folder(kernels/reference USES ortrain_program)
 ortrain_folder(kernels/cases COLD USES ortrain_program PRIVATELY ortrain_reference)
 ortrain_folder(kernels/cpu SIMD USES ortrain_program
-               PRIVATELY ortrain_reference hwy::hwy xbyak::xbyak
+               PRIVATELY ortrain_reference hwy::hwy $<TARGET_NAME_IF_EXISTS:xbyak::xbyak>
                TESTS_USE ortrain_cases ortrain_reference hwy::hwy)
 # A fused multiply-add would round a value differently in each kernel that computes it.
 target_compile_options(ortrain_cpu PRIVATE -ffp-contract=off)

@@ -4,6 +4,12 @@ target_include_directories(ortrain_settings INTERFACE ${PROJECT_SOURCE_DIR}/lib 
 target_compile_options(ortrain_settings INTERFACE
   $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -Wpedantic -Wno-missing-field-initializers -Wno-sign-compare -pthread
   $<$<BOOL:${ORTRAIN_WERROR}>:-Werror>>)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
+  # The language as it is on x86-64, where the tests run: char is signed, and a * b + c rounds twice. The notes
+  # that are silenced are about calling code from before GCC 10.
+  target_compile_options(ortrain_settings INTERFACE
+    $<$<COMPILE_LANGUAGE:CXX>:-fsigned-char -ffp-contract=off -Wno-psabi>)
+endif()
 
 # The paces at which code is compiled. COLD code runs before or between steps and never within one, and TEST code
 # spends its time in the compiler rather than in itself.

@@ -9,7 +9,9 @@ foreach(package ONNX Protobuf flatbuffers hwy xbyak libzip ZLIB libjpeg-turbo PN
   if(NOT ${package}_VERSION)  # as older CMake's own modules name it
     set(${package}_VERSION ${${package}_VERSION_STRING})
   endif()
-  string(APPEND built_with ",\"${package} ${${package}_VERSION}\"")
+  if(${package}_FOUND)  # Xbyak is for x86-64 alone
+    string(APPEND built_with ",\"${package} ${${package}_VERSION}\"")
+  endif()
 endforeach()
 set_property(SOURCE version.cpp PROPERTY COMPILE_DEFINITIONS
              ORTRAIN_VERSION="${PROJECT_VERSION}" "ORTRAIN_BUILT_WITH=${built_with}")

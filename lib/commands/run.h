@@ -12,9 +12,10 @@ struct RunOptions {
     LoopOptions loop;
 
     // Each may be empty.
-    std::filesystem::path metrics;  ///< JSON Lines
-    std::filesystem::path report;   ///< HTML
-    std::filesystem::path trace;    ///< Chrome's trace events
+    std::filesystem::path metrics;      ///< JSON Lines
+    std::filesystem::path tensorboard;  ///< a folder of event files
+    std::filesystem::path report;       ///< HTML
+    std::filesystem::path trace;        ///< Chrome's trace events
 };
 
 /// All but the output, which each command describes itself.

@@ -48,6 +48,10 @@ struct Option {
     std::vector<std::string> choices;
     bool is_path = false;
 
+    /// What its parser makes of a value, for languages that have types.
+    enum class Type : uint8_t { Text, Integer, Number };
+    Type type = Type::Text;
+
     std::string key() const { return name.starts_with("--") ? name.substr(2) : "model"; }
 
     /// Where what has to match is not simply the member.
@@ -90,6 +94,9 @@ std::string shown_value(const std::optional<T>& value) {
 template <class Member, class Parse>
 Option described(Option option, const Parse& parse) {
     option.is_path = std::is_same_v<Member, std::filesystem::path>;
+    using Parsed = std::invoke_result_t<Parse, std::string>;
+    if constexpr (std::is_integral_v<Parsed>) option.type = Option::Type::Integer;
+    if constexpr (std::is_floating_point_v<Parsed>) option.type = Option::Type::Number;
     if constexpr (requires { parse.names; }) option.choices = {parse.names.begin(), parse.names.end()};
     return option;
 }
