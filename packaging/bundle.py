@@ -22,7 +22,7 @@ MPI = r"libmpi.*"
 OF_THE_MACHINE = re.compile(rf"({GLIBC}|{NVIDIA}|{MPI})\.so.*")
 
 # Packages whose code is compiled in, and which therefore no file asks for.
-COMPILED_IN = [
+COMPILED_IN = {
     "cli11",
     "eigen",
     "flatbuffers",
@@ -31,7 +31,7 @@ COMPILED_IN = [
     "nlohmann_json",
     "tomlplusplus",
     "xbyak",
-]
+}
 
 
 class Package(NamedTuple):
@@ -138,7 +138,7 @@ def main() -> None:
 
     packages = installed_packages(prefix)
     owners = {file: name for name, package in packages.items() for file in package.files}
-    names = {*COMPILED_IN, *(owners[source] for source in libraries.values())}
+    names = {*(COMPILED_IN & packages.keys()), *(owners[source] for source in libraries.values())}
     write_licenses(names, packages, tree / "share/licenses")
 
 

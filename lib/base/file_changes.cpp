@@ -14,7 +14,6 @@
 
 #include "base/descriptor.h"
 #include "base/error.h"
-#include "base/files.h"
 
 namespace ortrain {
 namespace {
@@ -29,10 +28,11 @@ struct Mapping {
     std::span<std::byte> bytes;
     fs::path path;
     FileVersion version;
+    bool has_snapshot = false;
 
     bool is_rewritten() const {
         struct stat status{};
-        if (stat(path.c_str(), &status) != 0) return false;
+        if (has_snapshot || stat(path.c_str(), &status) != 0) return false;
         const FileVersion now(status);
         return now.device == version.device && now.inode == version.inode && now != version;
     }
@@ -67,12 +67,12 @@ int64_t room_for_snapshots(const fs::path& folder) {
 }
 
 /// From the mapping and not the path, which may name another file by now.
-bool copy_pages(std::span<const std::byte> rest, int descriptor) {
+bool copy_pages(std::span<std::byte> rest, int descriptor) {
     constexpr size_t piece_bytes = 2 << 20;
     while (!rest.empty()) {
         const ssize_t written = write(descriptor, rest.data(), std::min(rest.size(), piece_bytes));
         if (written <= 0) return false;
-        evict_pages(rest.first(written));
+        madvise(rest.data(), written, MADV_DONTNEED);
         rest = rest.subspan(written);
     }
     return true;
@@ -113,6 +113,14 @@ void unwatch_mapping(const std::byte* start) {
     watched().spoilt = ended.mapped().path;
 }
 
+std::span<std::byte> mapping_around(const std::byte* address) {
+    const std::scoped_lock lock(watched().mutex);
+    const auto next = watched().mappings.upper_bound(address);
+    if (next == watched().mappings.begin()) return {};
+    const std::span<std::byte> mapping = std::prev(next)->second.bytes;
+    return std::less()(address, std::to_address(mapping.end())) ? mapping : std::span<std::byte>();
+}
+
 void check_mapped_files() {
     const std::scoped_lock lock(watched().mutex);
     const char* const changed = find_changed(watched());
@@ -129,14 +137,16 @@ const char* changed_file() noexcept {
 
 void snapshot_mapped_files(const fs::path& folder) {
     const std::scoped_lock lock(watched().mutex);
-    std::vector<Mapping> smallest_first;
-    for (const auto& [start, mapping] : watched().mappings) smallest_first.push_back(mapping);
-    std::ranges::sort(smallest_first, {}, [](const Mapping& mapping) { return mapping.bytes.size(); });
+    std::vector<Mapping*> smallest_first;
+    for (auto& [start, mapping] : watched().mappings) {
+        if (!mapping.has_snapshot) smallest_first.push_back(&mapping);
+    }
+    std::ranges::sort(smallest_first, {}, [](const Mapping* mapping) { return mapping->bytes.size(); });
 
     int64_t room = room_for_snapshots(folder.empty() ? "." : folder);
-    for (const Mapping& mapping : smallest_first) {
-        room -= std::ssize(mapping.bytes);
-        if (room >= 0 && snapshot(mapping, folder)) watched().mappings.erase(mapping.bytes.data());
+    for (Mapping* mapping : smallest_first) {
+        room -= std::ssize(mapping->bytes);
+        mapping->has_snapshot = room >= 0 && snapshot(*mapping, folder);
     }
 }
 

@@ -26,6 +26,9 @@ void watch_mapping(std::span<std::byte> mapped, const std::filesystem::path& pat
                    const FileVersion& version);
 void unwatch_mapping(const std::byte* start);
 
+/// The whole mapping that the address lies in, or else nothing.
+std::span<std::byte> mapping_around(const std::byte* address);
+
 /// Throws an Error that names a file that was rewritten while it was mapped. It costs a stat() for each
 /// mapping that has no snapshot.
 void check_mapped_files();

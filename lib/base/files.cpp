@@ -8,8 +8,6 @@
 #include <algorithm>
 #include <atomic>
 #include <cerrno>
-#include <map>
-#include <mutex>
 #include <system_error>
 
 #include "base/descriptor.h"
@@ -22,44 +20,11 @@ namespace {
 
 std::string last_failure() { return std::generic_category().message(errno); }
 
-/// Where files are mapped.
-class Mappings {
-public:
-    /// Never destroyed, since a static object may hold a mapping.
-    static Mappings& all() {
-        static auto* const mappings = new Mappings;
-        return *mappings;
-    }
-
-    void add(std::span<std::byte> mapping) {
-        const std::scoped_lock lock(mutex_);
-        by_start_[mapping.data()] = mapping;
-    }
-
-    void remove(const std::byte* start) {
-        const std::scoped_lock lock(mutex_);
-        by_start_.erase(start);
-    }
-
-    /// Empty where there is none.
-    std::span<std::byte> around(const std::byte* address) {
-        const std::scoped_lock lock(mutex_);
-        const auto next = by_start_.upper_bound(address);
-        const auto mapping = next == by_start_.begin() ? std::span<std::byte>() : std::prev(next)->second;
-        return std::less()(address, std::to_address(mapping.end())) ? mapping : std::span<std::byte>();
-    }
-
-private:
-    std::mutex mutex_;
-    std::map<const std::byte*, std::span<std::byte>> by_start_;
-};
-
 struct Unmapper {
     size_t size;
 
     void operator()(std::byte* data) const {
         unwatch_mapping(data);
-        Mappings::all().remove(data);
         munmap(data, size);
     }
 };
@@ -101,7 +66,6 @@ MappedFile::MappedFile(const std::filesystem::path& path) {
     void* start = mmap(nullptr, size_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, file.number(), 0);
     if (start == MAP_FAILED) throw over_limit("cannot map {}: {}", path.string(), last_failure());
     data_.reset(static_cast<std::byte*>(start), Unmapper{size_});
-    Mappings::all().add({data_.get(), size_});
     watch_mapping({data_.get(), size_}, path, FileVersion(status));
 }
 
@@ -112,7 +76,7 @@ bool is_in_mapped_file(const std::shared_ptr<std::byte>& pointer) {
 // Reading one byte may map a whole huge page of the file, so all of those go. Other memory is left alone.
 void evict_pages(std::span<const std::byte> mapped) {
     constexpr int64_t huge_page = 2 << 20;
-    const std::span<std::byte> file = Mappings::all().around(mapped.data());
+    const std::span<std::byte> file = mapping_around(mapped.data());
     if (mapped.empty() || file.empty()) return;
     const int64_t offset = mapped.data() - file.data();
     const int64_t begin = offset / huge_page * huge_page;

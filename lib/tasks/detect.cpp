@@ -199,6 +199,7 @@ public:
     }
 
     std::string_view name() const override { return "detect"; }
+    bool has_dense_labels() const override { return true; }
     bool takes_unit_pixels() const override { return true; }
     const Illustrator* illustrator() const override { return &box_illustrator; }
 

@@ -110,6 +110,7 @@ public:
     }
 
     std::string_view name() const override { return "restore"; }
+    bool has_dense_labels() const override { return true; }
     bool takes_unit_pixels() const override { return true; }
 
     Settings record() const override {

@@ -149,6 +149,7 @@ public:
     }
 
     std::string_view name() const override { return "segment"; }
+    bool has_dense_labels() const override { return true; }
 
     Settings record() const override {
         Settings loss{

@@ -63,6 +63,9 @@ public:
     /// Whether such models take pixels from 0 to 1, unless their graph or their files say otherwise.
     virtual bool takes_unit_pixels() const { return false; }
 
+    /// Whether each example has labels for so many places, such as pixels, that a few make a good batch.
+    virtual bool has_dense_labels() const { return false; }
+
     /// Those that it calls beside the trained one.
     virtual std::vector<Module> frozen_modules() const { return {}; }
 

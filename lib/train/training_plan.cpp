@@ -28,19 +28,23 @@ RowSplit split_records(const Dataset& data, double fraction, uint64_t seed) {
     return split;
 }
 
-/// A published text model takes only small steps, so on little data it needs more of them.
+/// For an epoch. A published text model takes only small steps, so it needs enough of them. Dense labels make
+/// a small batch's gradient nearly as good as a large one's, so more steps are all gain.
+int64_t steps_wanted(const Task& task, const DataOptions& format) {
+    if (task.has_dense_labels()) return 100;
+    const bool is_published = !task.source.folder.empty();
+    return is_published && !task.spans_batch() && Preprocessing::parse(format.preprocessing).text ? 30 : 0;
+}
+
 void choose_smaller_batch(Examples& training, const PlanOptions& options, const Log& log) {
-    constexpr int64_t enough_steps = 30;
     constexpr int64_t least_examples = 8;
-    const Task& task = *training.task;
     BatchSize& batch = training.batch;
-    const bool is_open = !options.sizes.batch_size && !options.largest_batch && !batch.fixed &&
-                         batch.examples == default_batch_size;
-    if (!is_open || task.source.folder.empty() || task.spans_batch() ||
-        !Preprocessing::parse(options.format.preprocessing).text)
+    if (options.sizes.batch_size || options.largest_batch || batch.fixed ||
+        batch.examples != default_batch_size)
         return;
+    const int64_t steps = steps_wanted(*training.task, options.format);
     while (batch.examples / 2 >= std::max(least_examples, batch.parts) &&
-           std::ssize(training.rows) < enough_steps * batch.examples)
+           std::ssize(training.rows) < steps * batch.examples)
         batch.examples /= 2;
     if (batch.examples < default_batch_size)
         log.note(fmt::format("with so few examples, a batch has {}; --batch-size sets that", batch.examples));

@@ -249,3 +249,13 @@ def test_the_report_shows_the_worst_mask_first(ortrain, tmp_path):
     image, mask, answer = worst[0][2]
     np.testing.assert_equal(image, COLOURS[BLOCKS[2]])
     np.testing.assert_equal((mask != answer).any(-1), masks[2] != BLOCKS[2])
+
+
+@pytest.mark.parametrize(
+    ("count", "flags", "steps"), [(40, [], 5), (40, ["--batch-size", 32], 2), (1600, [], 100)]
+)
+def test_few_images_go_in_small_batches(ortrain, tmp_path, count, flags, steps):
+    save_halving(tmp_path)
+    np.savez(tmp_path / "data.npz", x=normal(count, 3, 8, 12), labels=integers(3, count, 8, 12))
+    job = ["run", "model.onnx", "--task", "segment", "--data", "data.npz", *flags]
+    assert json_of(ortrain, *job)["steps"] == steps
