@@ -42,9 +42,6 @@ Prefetch prefetch_for(const Gemm& current, const Gemm& next, const Matrix& next_
         is_large(current.a), is_large(current.c), {next.b.footprint(), next_a, start_of(next.c, current.c)}};
 }
 
-/// Where A lies by columns, a row panel uses a little of many cache lines.
-bool lies_badly(const StoredMatrix& a) { return a.columns.stride != 1 || crowds_the_cache(a.rows.stride); }
-
 /// Whether unfinished sums can wait in C.
 bool holds_sums(const StoredMatrix& c) { return float32_engine.writes(c); }
 
@@ -53,8 +50,8 @@ bool holds_sums(const StoredMatrix& c) { return float32_engine.writes(c); }
 BlockedGemm::BlockedGemm(const Gemm& largest, bool adds)
     : engine_(&choose_engine(largest.a, largest.b)),
       copied_rows_(align_up(4 * max_mr, engine_->mr)),
-      // A copy pays if several panels read it.
-      rearranges_(lies_badly(largest.a) && largest.columns() > 2 * max_nr) {
+      // By columns, a row panel of A uses a little of many cache lines. A copy pays if several tiles read it.
+      rearranges_(largest.a.columns.stride != 1 && largest.columns() > max_nr) {
     const Engine& engine = *engine_;
     depth_ = even_piece(largest.depth(), engine.per_word * most_depth, engine.kr);
     columns_ = even_piece(largest.columns(),

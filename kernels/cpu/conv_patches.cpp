@@ -112,7 +112,7 @@ public:
           outs_{0, conv.y.shape[1] / conv.groups},
           in_block_(in_block_of(conv, engine)) {
         const int64_t words = std::max(engine.words(in_block_ * conv.taps()), usual_patch_words);
-        out_block_ = even_piece(outs_.size(), multiple_up_to(most_block_words / words, max_nr), max_nr);
+        out_block_ = even_piece(outs_.size(), multiple_up_to(most_block_words / words, half_nr), half_nr);
         in_items_ = conv.pass == Pass::Forward ? 1 : divide_up(ins_.size(), in_block_);
         out_items_ = conv.pass == Pass::InputGradient ? 1 : divide_up(outs_.size(), out_block_);
         unit_pixels_ = conv.pass == Pass::InputGradient ? sliding_.target_pixels : 1;

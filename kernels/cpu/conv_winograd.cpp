@@ -64,10 +64,10 @@ public:
         outs_ = {0, to[1]};
 
         const bool for_weights = conv.pass == Pass::WeightGradient;
-        block_ = {even_piece(ins_.size(), most_channels, max_nr),
-                  even_piece(outs_.size(), most_channels, max_nr),
+        block_ = {even_piece(ins_.size(), most_channels, half_nr),
+                  even_piece(outs_.size(), most_channels, half_nr),
                   tiles_in_a_run(for_weights, std::min(from[1], to[1]))};
-        filter_stride_ = point_stride(align_up(block_.ins, max_nr), block_.outs);
+        filter_stride_ = point_stride(align_up(block_.ins, half_nr), block_.outs);
         tile_stride_ = point_stride(block_.tiles, std::max(block_.ins, block_.outs));
         in_items_ = for_weights ? divide_up(ins_.size(), block_.ins) : 1;
         divide(threads, in_items_ * divide_up(outs_.size(), block_.outs),

@@ -53,7 +53,6 @@ void multiply_floats(const PackedA& a, const PackedB& b, const StoredMatrix& add
 
 constexpr Engine float32_engine{.name = "float32",
                                 .mr = max_mr,
-                                .nr = max_nr,
                                 .pack_a = pack_float_a,
                                 .pack_b = pack_float_b,
                                 .multiply = multiply_floats};

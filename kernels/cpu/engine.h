@@ -26,9 +26,8 @@ struct Engine {
     /// The numbers in a word.
     int64_t per_word = 1;
 
-    /// The largest tile of C, MR x NR, and the multiple to which K is padded with zeros.
+    /// The rows of a tile of C, and the multiple to which K is padded with zeros.
     int64_t mr = 1;
-    int64_t nr = 1;
     int64_t kr = 1;
 
     /// The rate of its multiply-adds, over that of float32.

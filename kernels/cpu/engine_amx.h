@@ -84,7 +84,6 @@ Engine engine(std::string_view name, const Engine& bf16) {
     return {.name = name,
             .per_word = 2,
             .mr = 2 * side,
-            .nr = 2 * side,
             .kr = 2 * side,
             .speed = 8,
             .pack_a = bf16.pack_a,

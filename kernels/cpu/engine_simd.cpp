@@ -110,12 +110,13 @@ HWY_INLINE void write_tile(Sums<rows, vectors, Dot>& sums, const RowPanel& panel
             });
         });
     }
-    if constexpr (vectors == 2 && std::is_same_v<Dot, DotBf16>) {
+    if constexpr (vectors % 2 == 0 && std::is_same_v<Dot, DotBf16>) {
         if (panel.c.dtype == DType::BF16) {
-            ORTRAIN_UNROLLED for (int i = 0; i < rows; ++i) {
-                hn::StoreU(hn::BitCast(shorts, Bf16Format::round(sums.at(i, 0), sums.at(i, 1))), shorts,
-                           element<uint16_t>(panel.c_rows[i], column));
-            }
+            sums.for_each([&](Floats sum, int i, int j) HWY_ATTR {
+                if (j % 2 != 0) return;
+                hn::StoreU(hn::BitCast(shorts, Bf16Format::round(sum, sums.at(i, j + 1))), shorts,
+                           element<uint16_t>(panel.c_rows[i], column + j * lanes));
+            });
             return;
         }
     }
@@ -174,12 +175,20 @@ void multiply_lowest_tiles(RowPanel& panel, Range columns) {
     multiply_tiles<tile_rows, vectors, Dot>(panel, columns);
 }
 
+/// With the widest tiles that fit, and then narrower ones.
+template <int vectors, class Dot>
+void multiply_widest_tiles(RowPanel& panel, Range columns) {
+    const int64_t filled = divide_up(columns.size(), lanes) / vectors * vectors * lanes;
+    const Range wide = columns.first(filled);
+    multiply_lowest_tiles<vectors, Dot>(panel, wide);
+    if constexpr (vectors > 1) multiply_widest_tiles<vectors / 2, Dot>(panel, {wide.end, columns.end});
+}
+
 template <class Dot>
 void multiply(const PackedA& a, const PackedB& b, const StoredMatrix& addend, const StoredMatrix& c,
               const Prefetch& prefetch) {
     constexpr int64_t width = tile_vectors * lanes;
     const int64_t columns = c.columns.extent;
-    const int64_t wide_columns = std::min(divide_up(columns, lanes) / tile_vectors * width, columns);
     const float per_iteration =
         1.0F / std::max<int64_t>(divide_up(columns, width) * a.words.columns / unrolling, 1);
     const Range rows{0, c.rows.extent};
@@ -195,8 +204,7 @@ void multiply(const PackedA& a, const PackedB& b, const StoredMatrix& addend, co
             panel.c_rows[i] = c.row<std::byte>(these.begin + i);
             if (addend.data) panel.addend_rows[i] = addend.row<std::byte>(these.begin + i);
         }
-        multiply_lowest_tiles<tile_vectors, Dot>(panel, {0, wide_columns});
-        multiply_lowest_tiles<1, Dot>(panel, {wide_columns, columns});
+        multiply_widest_tiles<tile_vectors, Dot>(panel, {0, columns});
     }
 }
 
@@ -206,7 +214,6 @@ constexpr Engine engine_of(std::string_view name, double speed, int64_t least_ex
     return {.name = name,
             .per_word = Format::per_word,
             .mr = tile_rows,
-            .nr = tile_vectors * lanes,
             .kr = Format::per_word * unrolling,
             .speed = speed,
             .least_extent = least_extent,

@@ -30,7 +30,7 @@ public:
           columns_{0, kernel.outputs[0].shape[1]},
           // The cell's Map also shares by rows, so each core then finds its examples in its own cache.
           shares_rows_(depth_.size() * columns_.size() <= cached_floats && rows_.size() >= 8 * threads),
-          team_(threads, shares_rows_ ? threads : divide_up(columns_.size(), max_nr),
+          team_(threads, shares_rows_ ? threads : divide_up(columns_.size(), half_nr),
                 multiply_add_work * kernel.outputs[0].size() * depth_.size()) {}
 
     KernelNeeds needs() const override {
@@ -42,7 +42,7 @@ public:
     void begin(const Operands& operands) override {
         const Matrix b = matrix_of(kernel_.inputs[1], operands.inputs[1]);
         team_.run([&](int part, Range) {
-            const Range own = columns_.share(part, team_.parts(), max_nr);
+            const Range own = columns_.share(part, team_.parts(), half_nr);
             if (!own.empty()) pack(b.block(depth_, own), packed(operands).some_columns(own));
         });
     }
@@ -51,7 +51,7 @@ public:
         team_.run([&](int part, Range) {
             const Prefetch next = share_of_next_trip(operands, part);
             shares_rows_ ? compute(operands, rows_.share(part, team_.parts()), columns_, next)
-                         : compute(operands, rows_, columns_.share(part, team_.parts(), max_nr), next);
+                         : compute(operands, rows_, columns_.share(part, team_.parts(), half_nr), next);
         });
     }
 

@@ -51,7 +51,7 @@ Cuts choose_cuts(const Gemm& gemm, int64_t shares) {
             if (shares % (rows * depth) != 0) continue;
             Cuts cuts{rows, shares / (rows * depth), depth};
             const double m = Range{0, gemm.rows()}.share(0, cuts.rows, max_mr / 3).size();
-            const double n = align_up(Range{0, gemm.columns()}.share(0, cuts.columns, max_nr).size(), 16);
+            const double n = align_up(Range{0, gemm.columns()}.share(0, cuts.columns, half_nr).size(), 16);
             const double k = divide_up(gemm.depth(), depth);
             const double passes = std::max(n / columns_in_a_pass, 1.0);
             cuts.cost =
@@ -246,7 +246,7 @@ private:
         return gemm.block(
             Range{0, gemm.rows()}.share(index / cuts_.columns % cuts_.rows, cuts_.rows, max_mr / 3),
             Range{0, gemm.depth()}.share(depth_cut(index), cuts_.depth),
-            Range{0, gemm.columns()}.share(index % cuts_.columns, cuts_.columns, max_nr));
+            Range{0, gemm.columns()}.share(index % cuts_.columns, cuts_.columns, half_nr));
     }
 
     Gemm share(const Job& job, const Operands& operands, int64_t index) const {

@@ -17,9 +17,10 @@ HWY_BEFORE_NAMESPACE();
 /// The inner loop of every engine that computes in vector registers.
 namespace ortrain::cpu::HWY_NAMESPACE {
 
-/// The tile whose sums stay in registers, MR x NR: 12 x 32 with AVX-512, and 6 x 16 with AVX2 or NEON.
-constexpr int tile_rows = lanes == 16 ? max_mr : 6;
-constexpr int tile_vectors = is_neon ? 4 : 2;
+/// The tile whose sums stay in registers, MR x NR: 6 x 64 with AVX-512, and 6 x 16 with AVX2 or NEON. The
+/// same sums as 12 x 32 would take two more loads for each step, and a tenth more time on Intel's cores.
+constexpr int tile_rows = 6;
+constexpr int tile_vectors = lanes == 16 || is_neon ? 4 : 2;
 
 /// The steps along the shared axis from one prefetch to the next.
 constexpr int64_t unrolling = 4;
@@ -57,7 +58,8 @@ public:
             ORTRAIN_UNROLLED for (int j = 0; j < vectors; ++j) {
                 const float* from = b_ + k * panel_columns + j * (lanes == panel_columns ? b_stride_ : lanes);
                 b[j] = load(from);
-                if (j * lanes % line_floats == 0) __builtin_prefetch(from + 8 * panel_columns);
+                // With AVX-512 that would be a prefetch for each load, which costs more than it saves.
+                if (lanes < line_floats && j == 0) __builtin_prefetch(from + 8 * panel_columns);
             }
             ORTRAIN_UNROLLED for (int i = 0; i < rows; ++i) {
                 const Floats a = splat(a_by_rows ? line(a_[i / 4], i % 4)[k] : line(a_[0], k)[i]);

@@ -90,19 +90,20 @@ void multiply_tiles(RowPanel& panel, int64_t column) {
     (take(heights, multiply_edge_tile<heights, vectors, a_by_rows>), ...);
 }
 
+/// The columns from this one on, in the widest tiles that they fill, and then narrower ones.
+template <int vectors, bool a_by_rows>
+void multiply_edges(RowPanel& panel, int64_t column) {
+    // AVX-512 has the registers to make a narrow tile twice as high.
+    constexpr int third = (lanes == 16 && vectors <= 2 ? max_mr : tile_rows) / 3;
+    for (; column + (vectors - 1) * lanes < panel.c.columns; column += vectors * lanes)
+        multiply_tiles<vectors, a_by_rows, 3 * third, 2 * third, third, 1>(panel, column);
+    if constexpr (vectors > 1) multiply_edges<vectors / 2, a_by_rows>(panel, column);
+}
+
 template <bool a_by_rows>
 void multiply_row_panel(RowPanel& panel) {
-    constexpr int third = tile_rows / 3;
-    int64_t column = panel.c.rows == max_mr ? multiply_whole_tiles<a_by_rows>(panel) : 0;
-    for (; column + (tile_vectors - 1) * lanes < panel.c.columns; column += tile_vectors * lanes) {
-        multiply_tiles<tile_vectors, a_by_rows, tile_rows, 2 * third, third, 1>(panel, column);
-    }
-    if constexpr (tile_vectors > 2) {  // a tile of one vector has too few sums to hide their latency
-        for (; column + lanes < panel.c.columns; column += 2 * lanes)
-            multiply_tiles<2, a_by_rows, tile_rows, 2 * third, third, 1>(panel, column);
-    }
-    for (; column < panel.c.columns; column += lanes)
-        multiply_tiles<1, a_by_rows, tile_rows, 2 * third, third, 1>(panel, column);
+    multiply_edges<tile_vectors, a_by_rows>(
+        panel, panel.c.rows == max_mr ? multiply_whole_tiles<a_by_rows>(panel) : 0);
 }
 
 void pack_rows(const Matrix matrix, const PackedB panels) {
@@ -142,7 +143,7 @@ void pack_panels(const Matrix& matrix, const PackedB& panels) {
 
 void multiply_row_panels(const Matrix& a, const PackedB& b, const Matrix& addend, const Matrix& c,
                          const Prefetch& prefetch) {
-    const int64_t tiles = divide_up(c.columns, tile_vectors * lanes) * (max_mr / tile_rows);
+    const int64_t tiles = divide_up(c.columns * (max_mr / tile_rows), tile_vectors * lanes);
     const float per_iteration = 1.0F / std::max<int64_t>(tiles * divide_up(a.columns, unrolling), 1);
     const Range rows{0, c.rows};
     for (Range these = rows.first(max_mr); !these.empty(); these = rows.after(these)) {
@@ -174,8 +175,6 @@ void transpose_squares(const Matrix from, const Matrix to) {
     copy_edge({rows.end, to.rows}, {0, to.columns});
 }
 
-int rows_read_together() { return tile_rows; }
-
 }  // namespace ortrain::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -184,7 +183,6 @@ namespace ortrain::cpu {
 
 HWY_EXPORT(pack_panels);
 HWY_EXPORT(multiply_row_panels);
-HWY_EXPORT(rows_read_together);
 HWY_EXPORT(transpose_squares);
 
 void pack(const Matrix& matrix, const PackedB& into) { HWY_DYNAMIC_DISPATCH(pack_panels)(matrix, into); }
@@ -196,14 +194,6 @@ void multiply(const Matrix& a, const PackedB& b, const Matrix& addend, const Mat
 
 void transpose_copy(const Matrix& by_columns, const Matrix& by_rows) {
     HWY_DYNAMIC_DISPATCH(transpose_squares)(by_columns, by_rows);
-}
-
-// Rows that are whole pages apart share one set of the first-level cache, which may hold only eight lines.
-bool crowds_the_cache(int64_t row_stride) {
-    constexpr int64_t page_floats = 1024;
-    constexpr int ways = 8;
-    return row_stride > 0 && row_stride % page_floats == 0 &&
-           HWY_DYNAMIC_DISPATCH(rows_read_together)() > ways;
 }
 
 }  // namespace ortrain::cpu

@@ -11,7 +11,10 @@ namespace ortrain::cpu {
 /// vector registers. These are the largest MR and NR of any processor, so work is best cut at their
 /// multiples.
 constexpr int64_t max_mr = 12;
-constexpr int64_t max_nr = 32;
+constexpr int64_t max_nr = 64;
+
+/// Tiles this wide are nearly as fast, which lets threads share a narrow matrix evenly.
+constexpr int64_t half_nr = max_nr / 2;
 
 /// One cache line, so that even the narrowest tile reads B without gaps.
 constexpr int64_t panel_columns = line_floats;
@@ -70,8 +73,5 @@ inline Matrix onto(const Matrix& c, bool adds) { return adds ? c : Matrix{}; }
 
 /// Copies a column-major matrix into a row-major one.
 void transpose_copy(const Matrix& by_columns, const Matrix& by_rows);
-
-/// Whether an A with this row stride is much slower than a copy of it would be.
-bool crowds_the_cache(int64_t row_stride);
 
 }  // namespace ortrain::cpu
