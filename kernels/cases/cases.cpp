@@ -125,7 +125,7 @@ Cases products_with_extras() {
     const Case of_weights =
         product(matrices({20, 900}, true, 0), dense({900, 35}), matrices({20, 35}, true, 0));
     // These pass a slab of the CPU's in columns and depth, or in rows.
-    const Case broad = product(dense({14, 390}), dense({390, 790}), dense({14, 790}));
+    const Case broad = product(dense({14, 780}), dense({780, 790}), dense({14, 790}));
     const Case turned = product(matrices({1165, 9}, true, 0), dense({9, 270}), dense({1165, 270}));
     const Case pages_apart = product(dense({50, 1024}), dense({1024, 270}), dense({50, 270}));
     Cases cases{deep,

@@ -7,9 +7,6 @@
 namespace ortrain::cpu {
 namespace {
 
-/// A row panel of A this many words deep stays in the first-level cache.
-constexpr int64_t most_depth = 384;
-
 /// A slab's part of A is read for each block of its columns, and its sums for each block of the depth. Its
 /// rows are limited only where either has a copy in scratch memory.
 constexpr int64_t most_slab_columns = 768;
@@ -18,13 +15,20 @@ constexpr int64_t most_slab_rows = 96 * max_mr;
 /// A block of A or C up to this size is prefetched whole, and a larger one by row panels.
 constexpr int64_t most_prefetched_floats = 48 << 10;
 
-/// Three eighths of the second-level cache, which leaves room for the next block to arrive.
-int64_t most_block_floats() {
-    int64_t bytes = 0;
+struct BlockLimits {
+    int64_t depth;   ///< in words. A tile's rows of A stay in the first-level cache
+    int64_t floats;  ///< of B. They leave the second-level cache room for the next block to arrive
+};
+
+/// A cache of over 1 MiB takes blocks twice as deep, which halves the passes over C. The other engines keep
+/// their depth, which decides how int16 rounds.
+BlockLimits block_limits(const Engine& engine) {
+    int64_t cache_bytes = 0;
 #ifdef _SC_LEVEL2_CACHE_SIZE
-    bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
+    cache_bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
 #endif
-    return std::clamp<int64_t>(bytes, 512 << 10, 1 << 20) / 8 * 3 / float_bytes;
+    if (cache_bytes > 1 << 20 && engine.is_float32()) return {768, (600 << 10) / float_bytes};
+    return {384, std::clamp<int64_t>(cache_bytes, 512 << 10, 1 << 20) / 8 * 3 / float_bytes};
 }
 
 bool is_large(const StoredMatrix& matrix) {
@@ -53,9 +57,10 @@ BlockedGemm::BlockedGemm(const Gemm& largest, bool adds)
       // By columns, a row panel of A uses a little of many cache lines. A copy pays if several tiles read it.
       rearranges_(largest.a.columns.stride != 1 && largest.columns() > max_nr) {
     const Engine& engine = *engine_;
-    depth_ = even_piece(largest.depth(), engine.per_word * most_depth, engine.kr);
-    columns_ = even_piece(largest.columns(),
-                          most_block_floats() / std::max(engine.words(depth_), most_depth / 2), max_nr);
+    const BlockLimits most = block_limits(engine);
+    depth_ = even_piece(largest.depth(), engine.per_word * most.depth, engine.kr);
+    columns_ =
+        even_piece(largest.columns(), most.floats / std::max(engine.words(depth_), most.depth / 2), max_nr);
     slab_columns_ = align_up(even_piece(largest.columns(), most_slab_columns), columns_);
 
     const bool is_deep = depth_ < largest.depth();
