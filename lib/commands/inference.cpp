@@ -7,6 +7,7 @@
 #include "commands/generate.h"
 #include "commands/open_task.h"
 #include "commands/transcribe.h"
+#include "data/read_records.h"
 #include "engine/options.h"
 #include "formats/elements.h"
 #include "tasks/registry.h"
@@ -61,7 +62,7 @@ std::string predict_texts(const TaskPtr& task, const PlanOptions& options,
 /// Only into an empty folder, since the files have the names that the data's own masks or targets have.
 void write_files(const TrainingPlan& plan, const AnswerSink& writer, const std::filesystem::path& folder,
                  const Log& log) {
-    if (folder.empty() || folder.extension() == ".csv")
+    if (folder.empty() || has_extension(folder, {".csv", ".png", ".jpg", ".jpeg"}))
         throw bad_input("{} answers with images; give -o a folder for them, or an .npz file",
                         plan.task().name());
     if (exists(folder) && !(is_directory(folder) && is_empty(folder)))

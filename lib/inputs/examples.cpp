@@ -85,7 +85,8 @@ Batching choose_batching(const Examples& examples, const Log& log) {
     const std::optional<std::string> fault = why_not_freed(task.module(), model_inputs(examples));
     if (!fault) {
         log.note(
-            "freed the batch, which the model fixes at 1: its examples never meet (--batch-size 1 keeps it)");
+            "freed the batch, which the model fixes at 1, to run many examples at once; the saved model "
+            "keeps it");
         return Batching::Freed;
     }
     if (task.spans_batch() && examples.has_loss) {

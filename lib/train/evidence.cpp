@@ -25,10 +25,13 @@ bool has_skill(const TrainingPlan& plan) {
     if (plan.task().model.new_head() || !examples.is_labelled || !lone_input_of(examples)) return false;
     if (!plan.programs().first_answer().terms.sum)
         return false;  // no baseline is known for a loss of the user's
+    // A fresh residual network passes its input on, which is a good answer where the labels are like that.
+    const Field& input = examples.fields[*lone_input_of(examples)];
+    if (input.shape().size() > 1 && input.shape() == examples.fields.back().shape()) return false;
     LossTrial trial(plan.task(), examples, plan.options().provider.threads, 1, most_examples);
     if (trial.examples() < 16) return false;
     const double baseline = trial.baseline();
-    return baseline > 0 && trial.loss_on(examples.fields[*lone_input_of(examples)]) < 0.8 * baseline;
+    return baseline > 0 && trial.loss_on(input) < 0.8 * baseline;
 }
 
 }  // namespace

@@ -10,6 +10,7 @@
 #include "checkpoint/init_from.h"
 #include "inputs/batch_loader.h"
 #include "model/pretrained.h"
+#include "train/advice.h"
 #include "train/best_model.h"
 #include "train/evidence.h"
 #include "train/memory_budget.h"
@@ -87,6 +88,10 @@ private:
         return options_.early_stop && now_.best.evaluations_since >= *options_.early_stop;
     }
 
+    void warn_of(const std::string& trouble) const {
+        if (!trouble.empty()) log_.warn(trouble);
+    }
+
     /// It reads all the weights and all the data, so it waits until something needs it.
     void identify() {
         if (!now_.identity.empty()) return;
@@ -128,6 +133,11 @@ private:
         report_.last = report_of(now_.step);
         report_.last.loss = now_.loss;
 
+        if (plan_.task().settings.batch_norm == BatchNormMode::Train &&
+            plan_.programs().recipe().statistics.empty())
+            log_.warn(
+                "--batch-norm train finds no batch norm; if the exporter folded them away, export in "
+                "training mode");
         settle_recipe(checkpoint);
         start_trainer();
         if (checkpoint) resume(*checkpoint);
@@ -191,6 +201,7 @@ private:
         }
         use(choose_recipe(evidence).overridden_by(options_.recipe));
         log_.note(fmt::format("recipe for {}: {}", describe(evidence), report_.recipe.as_flags()));
+        warn_of(advise_on_export(plan_, evidence));
         if (constexpr int64_t few = 10; steps_ < few && !options_.epochs && !options_.steps)
             log_.note(fmt::format("one epoch is only {}, which may teach little; --epochs gives more",
                                   counted(steps_, "step")));
@@ -202,8 +213,7 @@ private:
         has_frozen_outputs_ = false;  // it may have set their weights
         const Manifest& saved = checkpoint.manifest;
         log_.note(fmt::format("resuming after step {} of {}", with_commas(saved.step), with_commas(steps_)));
-        if (const std::string found = differences(now_.tuning, saved.tuning, "now", "before"); !found.empty())
-            log_.warn(found);
+        warn_of(differences(now_.tuning, saved.tuning, "now", "before"));
         if (saved.step > steps_)
             log_.warn("that is past the end of this run, so the model is written as the checkpoint has it");
         now_.skipped_steps = saved.skipped_steps;
@@ -286,6 +296,7 @@ private:
                               report_.recipe.as_flags()));
         now_.step = now_.skipped_steps = now_.best.evaluations_since = 0;
         report_.resumed_steps = report_.examples = 0;
+        lowest_.reset();
         for (Observer* observer : observers_) observer->on_restart();
         start_trainer();
         return true;
@@ -311,6 +322,7 @@ private:
         if (now_.watchdog && back_off(now_.watchdog->on_evaluation(evaluation), now_.step)) return false;
         if (score_ && !improve(now_.best, *score_, evaluation, now_.step)) return true;
         report_.evaluation = evaluation;
+        if (!lowest_ || evaluation.loss < lowest_->evaluation.loss) lowest_ = {now_.step, evaluation};
         if (!score_) return true;
         // In this order no checkpoint ever vouches for a file that has since been replaced.
         if (!folder_.empty()) save_checkpoint();
@@ -334,7 +346,9 @@ private:
             report_.evaluation = trainer_->evaluate(*plan_.inference());
         check_learnt(trainer_->state(), report_, had_loss_);
         if (!report_.best_step) write_model();
-        if (const std::string setback = setback_of(report_); !setback.empty()) log_.warn(setback);
+        warn_of(advise_on_statistics(plan_, now_.step));
+        warn_of(setback_of(report_));
+        if (lowest_ && !score_) warn_of(advise_on_overfitting(*lowest_, report_.evaluation.value()));
         report_.output = output_->path();
     }
 
@@ -375,6 +389,7 @@ private:
     std::optional<ModelWriter> writer_;  ///< on the first rank
     BatchLoader loader_{*plan_.training(), *plan_.programs().provider(), plan_.options().seed};
     std::optional<Trainer> trainer_;
+    std::optional<Validation> lowest_;  ///< by its loss, in this process
     bool has_frozen_outputs_ = false;
     bool had_loss_ = false;
     bool has_mentioned_bf16_ = false;

@@ -49,7 +49,7 @@ class Option(NamedTuple):
         if (parts := items_of(value)) is None:
             return str(value)
         if not self.has_parts:
-            wanted = "a path" if self.value == Value.PATH else "one value"
+            wanted = "a path, or take arrays to a Trainer" if self.value == Value.PATH else "one value"
             raise BadInput(f"{self.name}: it is a {type(value).__name__}; give {wanted}")
         row = io.StringIO()
         csv.writer(row, delimiter="," if "," in self.placeholder else "x", lineterminator="").writerow(parts)

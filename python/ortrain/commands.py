@@ -57,9 +57,12 @@ def run(
 
     try:
         listener = display.hear if progress else hear
-        return _parsed(_native.run(os.fsencode(model), options_for("run", options), listener, tell))
+        result = _parsed(_native.run(os.fsencode(model), options_for("run", options), listener, tell))
     finally:
         display.end_line()
+    if progress and result["output"]:
+        display.say(f"wrote {result['output']}")
+    return result
 
 
 @takes_options_of("evaluate")

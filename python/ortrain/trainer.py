@@ -19,6 +19,14 @@ Role = Literal["trained", "frozen", "statistic"]
 ROLES: tuple[Role, ...] = ("trained", "frozen", "statistic")
 
 
+def _by_name(batch: Batch) -> dict[str, object]:
+    if not hasattr(batch, "keys"):
+        raise BadInput(
+            f"the batch is a {type(batch).__name__}; give a dict, by the model's inputs and 'labels'"
+        )
+    return dict(batch)
+
+
 class Weight(NamedTuple):
     shape: tuple[int, ...]
     role: Role
@@ -41,11 +49,11 @@ class Trainer:
 
     def train(self, batch: Batch) -> float:
         """A whole step. Returns the loss from before the update."""
-        return self._trainer.train(dict(batch))
+        return self._trainer.train(_by_name(batch))
 
     def accumulate(self, batch: Batch, scale: float = 1) -> float:
         """Adds the gradients of `scale` times the loss to those that wait. Returns the loss unscaled."""
-        return self._trainer.accumulate(dict(batch), scale)
+        return self._trainer.accumulate(_by_name(batch), scale)
 
     def step(self) -> None:
         """Updates the weights by the gradients that are waiting, and forgets them."""
@@ -56,11 +64,13 @@ class Trainer:
 
     def evaluate(self, batch: Batch) -> dict[str, float]:
         """The loss and the task's scores, in inference mode."""
-        return {name.replace("-", "_"): value for name, value in self._trainer.scores(dict(batch)).items()}
+        return {
+            name.replace("-", "_"): value for name, value in self._trainer.scores(_by_name(batch)).items()
+        }
 
     def predict(self, batch: Batch) -> dict[str, Floats]:
         """By output, for a batch that needs no labels. A classifier gives probabilities."""
-        answers = self._trainer.predict(dict(batch))
+        answers = self._trainer.predict(_by_name(batch))
         return {name: np.frombuffer(elements, np.float32).reshape(shape) for name, shape, elements in answers}
 
     @property

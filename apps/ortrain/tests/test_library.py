@@ -71,7 +71,8 @@ def test_it_exports_its_api_and_nothing_else(ortrain):
     symbols = {line.split(" ", 2)[2].split("@")[0] for line in listing.splitlines()} - {"ORTRAIN_0"}
     functions = set(re.findall(r"\b(ortrain_\w+)\(", HEADER))
     assert functions <= symbols
-    public = r"(\w+( name)? for )?ortrain::api::(version|set_listener|Error|(Model|Trainer)::(?!Contents))"
+    free = "version|set_listener|set_cancellation_check|options_of"
+    public = rf"(\w+( name)? for )?ortrain::api::({free}|Error|(Model|Trainer)::(?!Contents))"
     assert [symbol for symbol in symbols - functions if not re.match(public, symbol)] == []
     assert library().ortrain_version().decode() == ortrain("--version").stdout.split()[1]
 

@@ -44,6 +44,7 @@ def module(tmp_path, monkeypatch):
     return importlib.import_module("ortrain")
 
 
+@pytest.mark.filterwarnings("ignore:the model validates worse")
 def test_a_run_has_the_bits_of_the_binarys(module, ortrain, tmp_path):
     save_network(tmp_path, dropout=0.2)
     flags = ["--epochs", 3, "--val-split", 0.2, "--betas", "0.8,0.9", "--freeze", "b1", "--freeze", "b2"]
@@ -242,6 +243,8 @@ def test_a_bad_array_is_named_and_changes_nothing(module, x, words):
     trainer = module.Trainer("model.onnx", loss="cross-entropy")
     with pytest.raises(module.BadInput, match=f"'x'.*{words}"):
         trainer.train(BATCH | {"x": x})
+    with pytest.raises(module.BadInput, match="the batch is a list"):
+        trainer.train([X, CLASSES])
     with pytest.raises(module.BadInput, match=r"'w' is \(4, 3\)"):
         trainer.set_weight("w", W.T)
     assert (trainer.get_weight("w") == W).all()

@@ -96,7 +96,7 @@ def test_augmentation_moves_a_target_with_its_input(ortrain, tmp_path):
             "-o",
             "out.onnx",
         ]
-        ortrain("run", "model.onnx", "--data", "data", *flags)
+        ortrain("run", "model.onnx", "--data", "data", "--batch-size", 32, *flags)
         return losses_in(tmp_path / "log.jsonl")
 
     save_doubler(tmp_path)

@@ -263,9 +263,15 @@ Error misfit(const Features& features, const FieldSpec& input) {
     }
     const std::string one_hot =
         texts.empty() ? "" : fmt::format(", and as one-hot the values of {}", listed(texts));
-    const std::string remedy = shape_for(input.shape, std::ssize(numbers)) && texts.size() <= 12
-                                   ? "the numbers alone would fit, with" + ignoring
-                                   : "choose columns with --feature-column or --ignore-column";
+    std::string remedy = shape_for(input.shape, std::ssize(numbers)) && texts.size() <= 12
+                             ? "the numbers alone would fit, with" + ignoring
+                             : "choose columns with --feature-column or --ignore-column";
+    if (input.shape.size() == 2) remedy += ". For windows of consecutive rows, add --task forecast";
+    for (const Feature& feature : features) {
+        if (feature.encoding == Feature::Encoding::OneHot && std::ranges::count(feature.categories, "NA") > 0)
+            remedy += fmt::format(". 'NA' is a value of {}; empty those cells if they are missing",
+                                  shown(feature.column));
+    }
     const int64_t flags =
         std::ranges::count_if(features, [](const Feature& each) { return each.flagged && each.width() > 0; });
     const int64_t width = width_of(features) - std::ranges::count_if(features, &Feature::flagged);

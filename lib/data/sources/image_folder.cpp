@@ -102,7 +102,7 @@ std::vector<ImageFacts> keep_images(const fs::path& folder, const Names& files, 
     if (facts.empty() && !loose.empty())
         throw bad_input(
             "its images have no classes; put those of each class in a folder, and name the folder of those "
-            "folders");
+            "folders. An image-to-image model takes inputs/ and targets/, or images/ and masks/");
     if (facts.empty())
         throw bad_input(
             "it is a folder with no images, .npy arrays or files like train-images-idx3-ubyte; "
