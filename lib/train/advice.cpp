@@ -7,13 +7,6 @@ namespace {
 
 bool is_batch_norm(const OnnxNode& node) { return node.op_type == "BatchNormalization"; }
 
-/// The share of its running statistics that a batch norm keeps at each step.
-double momentum_of(const OnnxNode& node) {
-    const auto given = node.attributes.find("momentum");
-    const double* number = given == node.attributes.end() ? nullptr : std::get_if<double>(&given->second);
-    return number ? *number : 0.9;
-}
-
 }  // namespace
 
 std::string advise_on_export(const TrainingPlan& plan, const Evidence& evidence) {
@@ -32,22 +25,12 @@ std::string advise_on_export(const TrainingPlan& plan, const Evidence& evidence)
                            : "if the exporter folded batch norms away, export the model in training mode");
 }
 
-std::string advise_on_statistics(const TrainingPlan& plan, int64_t steps) {
-    constexpr double slow = 0.95;
-    constexpr double stale_share = 0.1;
-    double momentum = 0;
-    for (const OnnxNode& node : plan.task().model.graph().nodes) {
-        if (is_batch_norm(node)) momentum = std::max(momentum, momentum_of(node));
-    }
-    const double kept = std::pow(momentum, steps);
-    if (plan.programs().recipe().statistics.empty() || momentum < slow || momentum >= 1 || kept < stale_share)
-        return {};
+std::string advise_on_statistics(const Lag& lag) {
     return fmt::format(
-        "with a momentum of {:.3g}, the batch norms' statistics are still {:.0f}% the old ones, so the model "
-        "may "
-        "score far worse than it trains; renew them by running the trained model with --batch-norm train "
-        "--lr 0 --steps {:.0f}",
-        momentum, 100 * kept, std::ceil(5 / (1 - momentum) / 100 - 0.01) * 100);
+        "with a momentum of {:.3g}, the batch norms' statistics are still {:.0f}% the old ones, so the "
+        "model may score far worse than it trains; renew them by running the trained model with "
+        "--batch-norm train --lr 0 --steps {}",
+        lag.momentum, 100 * lag.stale, std::llround(5 / (1 - lag.momentum)));
 }
 
 std::string advise_on_overfitting(const Validation& best, const Evaluation& last) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "train/progress.h"
+#include "train/statistics.h"
 
 /// What an experienced user would notice about a run that is likely to disappoint. Each gives a warning, or
 /// else nothing.
@@ -9,8 +10,8 @@ namespace ortrain {
 /// Before the first step: an export that has lost the batch norms which its training needs.
 std::string advise_on_export(const TrainingPlan& plan, const Evidence& evidence);
 
-/// After the last: running statistics that have not had the steps to follow the weights.
-std::string advise_on_statistics(const TrainingPlan& plan, int64_t steps);
+/// After the last: running statistics that lag, in a run that leaves them so.
+std::string advise_on_statistics(const Lag& lag);
 
 struct Validation {
     int64_t step = 0;  ///< that it came after

@@ -341,12 +341,21 @@ private:
         if (writer_) writer_->write(finite_weights(trainer_->state(), now_.step));
     }
 
+    /// With --lr a run is PyTorch's, lag and all. And a best model has been written as it was.
+    void catch_up(const Lag& lag) {
+        if (options_.recipe.rate || score_) return log_.warn(advise_on_statistics(lag));
+        log_.note(fmt::format("renewing the batch norms' statistics, which lag at a momentum of {:.3g}",
+                              lag.momentum));
+        renew_statistics(*trainer_, loader_);
+        if (plan_.inference()) report_.evaluation = trainer_->evaluate(*plan_.inference());
+    }
+
     void finish() {
         if (now_.step == report_.resumed_steps && plan_.inference() && !report_.best_step)
             report_.evaluation = trainer_->evaluate(*plan_.inference());
         check_learnt(trainer_->state(), report_, had_loss_);
+        if (const std::optional<Lag> lag = lag_of_statistics(plan_, now_.step)) catch_up(*lag);
         if (!report_.best_step) write_model();
-        warn_of(advise_on_statistics(plan_, now_.step));
         warn_of(setback_of(report_));
         if (lowest_ && !score_) warn_of(advise_on_overfitting(*lowest_, report_.evaluation.value()));
         report_.output = output_->path();

@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
-from small_models import integers, normal, save_model, weights_of
+from small_models import assert_same_weights, integers, normal, save_model, weights_of
 from task_checks import json_of
 
 JOB = ["run", "model.onnx", "--data", "data.npz"]
+SLOW_NORM = "BatchNormalization<training_mode = 1, momentum = 0.99>(c, scale, shift, mean, var)"
 STATISTICS = {
     "scale": np.ones(8, "f4"),
     "shift": np.zeros(8, "f4"),
@@ -46,10 +47,8 @@ def test_a_fresh_deep_network_needs_its_batch_norms(ortrain, tmp_path, depth, no
 
 
 def test_slow_statistics_are_renewed_as_the_warning_says(ortrain, tmp_path):
-    save_convolutions(
-        tmp_path, 1, "BatchNormalization<training_mode = 1, momentum = 0.99>(c, scale, shift, mean, var)"
-    )
-    said = ortrain(*JOB, "--steps", 20, "-o", "lagging.onnx").stderr
+    save_convolutions(tmp_path, 1, SLOW_NORM)
+    said = ortrain(*JOB, "--steps", 20, "--lr", 0.01, "-o", "lagging.onnx").stderr
     assert f"still {100 * 0.99**20:.0f}% the old ones" in said
     remedy = said.split("trained model with ")[1].splitlines()[0].split()
     renewed = ortrain("run", "lagging.onnx", "--data", "data.npz", *remedy, "-o", "renewed.onnx", "--json")
@@ -63,6 +62,23 @@ def test_slow_statistics_are_renewed_as_the_warning_says(ortrain, tmp_path):
     )
     assert scores == pytest.approx(trains, rel=0.01) != lags
     assert (weights_of(tmp_path / "renewed.onnx")["w0"] == weights_of(tmp_path / "lagging.onnx")["w0"]).all()
+
+
+def test_the_recipe_renews_slow_statistics_itself(ortrain, tmp_path):
+    nodes = f"c = Mul(x, w)  y, m, v = {SLOW_NORM}"
+    save_model(
+        tmp_path / "model.onnx", "(float[n, 8] x) => (float[n, 8] y)", nodes, w=normal(8), **STATISTICS
+    )
+    x = 300 * normal(32, 8) + 50
+    np.savez(tmp_path / "data.npz", x=x, labels=integers(8, 32))
+    job = [*JOB, "--val-data", "data.npz", "--steps", 20, "--checkpoint", "saved", "--resume"]
+    report = json_of(ortrain, *job, "-o", "out.onnx")
+    weights = weights_of(tmp_path / "out.onnx")
+    np.testing.assert_allclose(weights["mean"], (x * weights["w"]).mean(0), rtol=1e-3)
+    np.testing.assert_allclose(weights["var"], (x * weights["w"]).var(0, ddof=1), rtol=1e-3)
+    assert report["eval"]["loss"] == json_of(ortrain, "eval", "out.onnx", "--data", "data.npz")["loss"]
+    ortrain(*job, "-o", "again.onnx")
+    assert_same_weights(tmp_path / "again.onnx", tmp_path / "out.onnx")
 
 
 def test_a_run_names_the_step_after_which_it_was_better(ortrain, tmp_path):
