@@ -14,7 +14,7 @@ std::string advise_on_export(const TrainingPlan& plan, const Evidence& evidence)
     const std::vector<OnnxNode>& nodes = plan.task().model.graph().nodes;
     const int64_t convolutions = std::ranges::count(nodes, "Conv", &OnnxNode::op_type);
     const auto normalizes = [](const OnnxNode& node) {
-        return node.op_type.ends_with("Normalization") && node.op_type != "BatchNormalization";
+        return node.op_type.ends_with("Normalization") && !is_batch_norm(node);
     };
     if (!evidence.body || evidence.body->is_pretrained || evidence.has_adapters ||
         evidence.normalizes_batches || convolutions < deep || std::ranges::any_of(nodes, normalizes))
@@ -35,7 +35,9 @@ std::string advise_on_statistics(const Lag& lag) {
 
 std::string advise_on_overfitting(const Validation& best, const Evaluation& last) {
     const Evaluation& lowest = best.evaluation;
-    if (!(lowest.loss > 0 && last.loss > 1.2 * lowest.loss)) return {};
+    if (!std::isfinite(last.loss) || !std::isfinite(lowest.loss) || lowest.loss <= 0 ||
+        last.loss <= 1.2 * lowest.loss)
+        return {};
     // A classifier's loss often rises only because it grows surer.
     const std::optional<double> accuracy = last.score("perplexity") ? std::nullopt : last.score("accuracy");
     if (accuracy && *accuracy + 0.5 / std::sqrt(last.examples) >= lowest.score("accuracy")) return {};

@@ -234,12 +234,11 @@ class Transcribe(Job):
             trainer.train()
         trainer.save_model()
 
-    @torch.no_grad()
     def score(self, side: str) -> str:
         if side == "ortrain":
             encode, decode = (session_of(Path(f"tuned/{half}_model.onnx")) for half in ("encoder", "decoder"))
         else:
-            model = hf.WhisperForConditionalGeneration.from_pretrained("peer").eval()
+            model = hf.WhisperForConditionalGeneration.from_pretrained("peer").eval().requires_grad_(False)
             encode, decode = (half.function for half in self.halves(model))
         tokenizer, said, heard, losses = self.processor().tokenizer, [], [], []
         for example in self.examples("test"):

@@ -14,8 +14,8 @@ Error not_known(const OnnxNode& node, int index, Value x) {
     for (const Node* source : nodes_behind({&x, 1})) {
         if (source->as<op::Input>() != nullptr || source->as<op::Parameter>() != nullptr) {
             return unsupported(
-                "'{}' must be known before the run, but depends on the data in '{}'; export the model with "
-                "that a constant, or give --target a value from before this node",
+                "'{}' must be known before the run, but depends on the data in '{}'; make it a constant "
+                "in the export, or give --target a value from before this node",
                 node.inputs[index], label_of(source->output()));
         }
     }
