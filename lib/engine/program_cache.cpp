@@ -410,9 +410,10 @@ void ProgramCache::remove_last() {
     steps_.pop_back();
 }
 
-void ProgramCache::economise(const Step& step, const Excess& excess) {
+void ProgramCache::economise(const Step& step, const Excess& excess, bool may_split) {
     Fitted& own = *std::ranges::find(steps_, &step, [](const Step& each) { return &each; });
-    own = fit_to_budget(draft(step), std::max<int64_t>(step.batch_size, 1), provider_, alignment_, excess);
+    own = fit_to_budget(draft(step), may_split ? std::max<int64_t>(step.batch_size, 1) : 1, provider_,
+                        alignment_, excess);
 }
 
 const Step& ProgramCache::largest() const {

@@ -63,7 +63,7 @@ public:
     void remove_last();
 
     /// Compiles a step again, giving up time until it fits.
-    void economise(const Step& step, const Excess& excess);
+    void economise(const Step& step, const Excess& excess, bool may_split);
 
     const std::deque<Step>& all() const { return steps_; }
     const Step& largest() const;

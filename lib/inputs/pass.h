@@ -16,6 +16,7 @@ struct Pass {
 
     Padding padding = Padding::Fine;
     bool packs_tokens = false;
+    double fill = 1;  ///< the share of its padded tokens that packing leaves, by a sample
 
     /// Where the frozen layers run once: the pass that runs them, and what they give for each example.
     std::shared_ptr<const Pass> frozen;

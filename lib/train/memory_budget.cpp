@@ -92,8 +92,15 @@ void economise(const TrainingPlan& plan, int64_t max_memory) {
     for (size_t turn = 0; turn < 2 * steps.size() - 1; ++turn) {
         const Step& step = steps[turn % steps.size()];
         const Excess excess = excess_in_place_of(step, footprint_of(plan), max_memory);
-        if (excess(*step.executable) > 0) plan.shared_programs()->economise(step, excess);
+        // A list of tokens cannot be cut into micro-batches.
+        if (excess(*step.executable) > 0)
+            plan.shared_programs()->economise(step, excess, !plan.packs_tokens());
     }
+}
+
+/// Whether recomputation alone has made the packed steps fit, for less time than the padding would take.
+bool packing_still_pays(const TrainingPlan& plan, int64_t max_memory) {
+    return footprint_of(plan).total() <= max_memory && plan.main_step().slowdown * plan.training()->fill <= 1;
 }
 
 void check_budget(const TrainingPlan& plan, int64_t max_memory, const Log& log) {
@@ -143,9 +150,11 @@ TrainingPlan within_budget(TrainingPlan plan, const Log& log) {
     if (!max_memory) return plan;
     plan = in_parts_that_fit(std::move(plan), *max_memory, log);
     if (footprint_of(plan).total() <= *max_memory) return plan;
-    // A list of tokens cannot be cut into micro-batches.
-    if (plan.packs_tokens()) plan = plan.without(&Shortcuts::packs_tokens);
     economise(plan, *max_memory);
+    if (plan.packs_tokens() && !packing_still_pays(plan, *max_memory)) {
+        plan = plan.without(&Shortcuts::packs_tokens);
+        economise(plan, *max_memory);
+    }
     check_budget(plan, *max_memory, log);
     return plan;
 }

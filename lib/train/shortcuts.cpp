@@ -57,6 +57,7 @@ std::vector<BatchSpec> choose_packing(Pass& pass, ProgramCache& programs) {
     if (sample.tokens > (has_fewer_programs ? 1 : most_fill) * sample.padded_tokens) return {};
 
     pass = std::move(packed);
+    pass.fill = sample.tokens / sample.padded_tokens;
     std::vector<BatchSpec> smaller;
     for (auto& [spec, halvings] : sample.halvings) {
         std::ranges::sort(halvings);

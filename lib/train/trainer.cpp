@@ -141,7 +141,7 @@ void Trainer::hold_to_budget(ProgramCache& programs, const Step& step) const {
     if (!options_.max_memory) return;
     const Excess excess =
         excess_in_place_of(step, footprint_of(programs, options_.provider.threads), *options_.max_memory);
-    if (excess(*step.executable) > 0) programs.economise(step, excess);
+    if (excess(*step.executable) > 0) programs.economise(step, excess, true);
     if (const int64_t over = excess(*step.executable); over > 0) {
         throw over_limit(
             "a batch of {} needs at least {}, but max-memory is {}; allow that much, or make it smaller",

@@ -320,3 +320,15 @@ def test_a_stored_8_bit_checkpoint_resumes_as_its_format_says(ortrain, tmp_path)
     mean, mean_square = 0.9 * mean + 0.1 * gradient, 0.999 * root**2 + 0.001 * gradient**2
     change = 0.01 * mean / (1 - 0.9**4) / (np.sqrt(mean_square / (1 - 0.999**4)) + 1e-8)
     assert_close(weights_of(tmp_path / "out.onnx")["w"], w - change)
+
+
+def test_a_budget_that_recomputation_meets_keeps_the_tokens_packed(ortrain, tmp_path):
+    layers = "  ".join(f"f{i} = MatMul(h{i or ''}, wf)  h{i + 1} = Tanh(f{i})" for i in range(12))
+    save_transformer(tmp_path, layers + "  " + MEAN.replace("Mul(h,", "Mul(h12,"))
+    np.savez(tmp_path / "data.npz", **padded(512, 60), labels=integers(3, 512))
+    job = ["--data", "data.npz", "--batch-size", 512]
+    free = json_of(ortrain, "plan", "model.onnx", *job, *SGD)
+    job += ["--max-memory", free["total_bytes"] - free["arena_bytes"] // 10]
+    assert "recomputes" in ortrain("plan", "model.onnx", *job, *SGD).stderr
+    assert has_buffer(ortrain, "ortrain.tokens", "model.onnx", *job, *SGD)
+    assert_trains_as_padded(ortrain, tmp_path, *job)
