@@ -190,7 +190,7 @@ private:
                                        keeps_rows ? width * total_bytes : 0, keeps_columns ? total_bytes : 0};
             const Operation operation{op_of(combine), total_type(view.dtype), total_type(view.dtype)};
             code_.reductions.push_back({results_[i], inputs_ + i, operation, empty_total(combine, view.dtype),
-                                        loops_.reduce(combine, view.dtype), scalar_store_totals(view.dtype),
+                                        reduction_loop(combine, view.dtype), scalar_store_totals(view.dtype),
                                         totals});
         }
     }

@@ -79,12 +79,12 @@ public:
     /// Between rows of bfloat16 that are contiguous.
     virtual TileLoop copy_bf16() const = 0;
 
-    /// Takes a register into the totals, whose steps are zero along the axes that it reduces.
-    virtual TileLoop reduce(Combine combine, DType dtype) const = 0;
-
 protected:
     ~VectorLoops() = default;
 };
+
+/// Takes a register into the totals, whose steps are zero along the axes that it reduces.
+TileLoop reduction_loop(Combine combine, DType dtype);
 
 /// The loops for any operation and type, one element at a time.
 TileLoop scalar_apply(Operation operation);

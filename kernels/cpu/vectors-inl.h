@@ -53,11 +53,24 @@ HWY_INLINE void with_element_type(DType dtype, const auto& visit) {
     dtype == DType::BF16 ? visit(Bf16{}) : visit(float{});
 }
 
-/// Only AVX-512 masks 16-bit lanes. Elsewhere a partial vector takes too much code to inline.
+#if HWY_TARGET == HWY_AVX2
+/// AVX2 masks pairs of 16-bit lanes. A call here would make an inner loop spill all its sums.
+template <class Tag>
+HWY_INLINE hn::Vec<Tag> load_few_bits(Tag tag, const uint16_t* from, int64_t count) {
+    const hn::Repartition<uint32_t, Tag> pairs;
+    const auto even = hn::BitCast(
+        tag, hn::MaskedLoad(hn::FirstN(pairs, count / 2), pairs, reinterpret_cast<const uint32_t*>(from)));
+    if (count % 2 == 0) return even;
+    const auto is_last = hn::Eq(hn::Iota(tag, 0), hn::Set(tag, count - 1));
+    return hn::IfThenElse(is_last, hn::Set(tag, from[count - 1]), even);
+}
+#else
+/// Where 16-bit lanes have no masks, a partial vector takes too much code to inline.
 template <class Tag>
 HWY_NOINLINE hn::Vec<Tag> load_few_bits(Tag tag, const uint16_t* from, int64_t count) {
     return hn::LoadN(tag, from, count);
 }
+#endif
 
 template <class Tag>
 HWY_NOINLINE void store_few_bits(hn::Vec<Tag> bits, Tag tag, uint16_t* to, int64_t count) {

@@ -37,7 +37,6 @@ public:
 
     /// The axes of an example whose extents each batch chooses.
     const std::vector<RaggedAxis>& ragged_axes() const { return ragged_axes_; }
-    bool is_ragged() const { return !ragged_axes_.empty(); }
 
     /// The shape that gather() fills.
     Extents batch_shape(int64_t examples, const Lengths& lengths = {}) const;
