@@ -9,7 +9,8 @@ class MeanIou final : public Metric {
 public:
     static constexpr std::array scores{ScoreKind{"miou", "mIoU"}};
 
-    /// A task offers "chosen_mask" and "actual_mask", in which a class below zero counts for nothing.
+    /// A task offers "chosen_mask" and "actual_mask", in which a number below zero is no class. Pixels
+    /// that have no actual class count for nothing.
     static Values observe(const Head& head) {
         if (!head.offers.contains("chosen_mask")) return {};
         return {head.offers.at("chosen_mask"), head.offers.at("actual_mask")};
@@ -24,6 +25,7 @@ public:
         for (size_t pixel = 0; pixel < actual.size(); ++pixel) {
             if (actual[pixel] < 0 || actual[pixel] >= std::ssize(unions_)) continue;
             unions_[actual[pixel]] += batch.times;
+            if (chosen[pixel] < 0) continue;
             (chosen[pixel] == actual[pixel] ? intersections_ : unions_)[chosen[pixel]] += batch.times;
         }
     }

@@ -4,6 +4,7 @@
 
 #include "formats/safetensors.h"
 #include "model/edits.h"
+#include "model/pretrained.h"
 #include "onnx/weights/values.h"
 #include "ort/adapter.h"
 
@@ -46,18 +47,27 @@ bool is_never_called(const std::string& module, const Model& model) {
     });
 }
 
+/// The head that goes with the adapters. One that the model came with does only where it is trained.
+std::optional<NewHead> saved_head(const ModelSetup& setup) {
+    const std::optional<NewHead> head = head_to_learn(setup);
+    const auto is_trained = [&](const std::string& name) { return setup.trained.contains(name); };
+    return head && (setup.model.new_head() || std::ranges::any_of(head->tensors(), is_trained))
+               ? head
+               : std::nullopt;
+}
+
 /// PEFT takes every module whose name ends as the head's for one to save, such as DistilBERT's
 /// pre_classifier.
-bool is_namesake(const std::string& module, const NewHead* head) {
-    return head && !head->module.empty() && module != head->module && module.ends_with(head->module);
+bool is_namesake(const std::string& module, const NewHead& head) {
+    return !head.module.empty() && module != head.module && module.ends_with(head.module);
 }
 
 /// It fails without their tensors. An exporter renames a linear layer's weight only to transpose it.
-void add_namesakes(const Model& model, Arrays& arrays) {
+void add_namesakes(const Model& model, const NewHead& head, Arrays& arrays) {
     for (const Weight& weight : model.weights()) {
         const std::string& name = own_name(weight);
         const size_t dot = name.rfind('.');
-        if (dot == std::string::npos || !is_namesake(name.substr(0, dot), model.new_head())) continue;
+        if (dot == std::string::npos || !is_namesake(name.substr(0, dot), head)) continue;
         const bool is_turned = name != weight.name && weight.value.rank() == 2;
         arrays[key(name.substr(0, dot), name.substr(dot + 1))] =
             is_turned ? transposed(weight.value) : weight.value;
@@ -83,7 +93,7 @@ std::string configuration(const ModelSetup& setup) {
                         {"inference_mode", true}};
     if (static_cast<double>(whole_alpha) == options.alpha) json["lora_alpha"] = whole_alpha;
     for (const Adapter& adapter : adapters) json["target_modules"].push_back(adapter.module);
-    if (const NewHead* head = setup.model.new_head()) json["modules_to_save"] = Names{head->module};
+    if (const std::optional<NewHead> head = saved_head(setup)) json["modules_to_save"] = Names{head->module};
     return json.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + "\n";
 }
 
@@ -103,19 +113,20 @@ Arrays tensors(const ModelSetup& setup, const std::map<std::string, Tensor>& tra
         shape.resize(a.rank(), 1);
         b = b.reshaped(shape);
     }
-    if (const NewHead* head = setup.model.new_head()) {
+    if (const std::optional<NewHead> head = saved_head(setup)) {
         const Tensor weight = value(head->weight);
         arrays[key(head->module, "weight")] = head->by_rows ? weight : transposed(weight);
         if (!head->bias.empty()) {
             const Tensor bias = value(head->bias);
             arrays[key(head->module, "bias")] = bias.reshaped({bias.size()});
         }
-        add_namesakes(setup.model, arrays);
+        add_namesakes(setup.model, *head, arrays);
     }
     return arrays;
 }
 
 void check_for_peft(const ModelSetup& setup) {
+    const std::optional<NewHead> head = saved_head(setup);
     std::set<std::string> others = setup.trained;
     std::set<std::string> modules;
     for (const Adapter& adapter : setup.model.adapters()) {
@@ -123,12 +134,12 @@ void check_for_peft(const ModelSetup& setup) {
             throw nameless(adapter.holders.front().name);
         if (is_never_called(adapter.module, setup.model))
             throw ignored(adapter.module, "nn.MultiheadAttention does not call");
-        if (is_namesake(adapter.module, setup.model.new_head()))
+        if (head && is_namesake(adapter.module, *head))
             throw ignored(adapter.module, "it takes for the new head");
         others.erase(adapter.a);
         others.erase(adapter.b);
     }
-    if (const NewHead* head = setup.model.new_head()) {
+    if (head) {
         if (head->module.empty()) throw nameless(head->weight);
         others.erase(head->weight);
         others.erase(head->bias);

@@ -3,6 +3,7 @@
 #include "base/glob.h"
 #include "model/edits.h"
 #include "model/input_axes.h"
+#include "model/pretrained.h"
 
 namespace ortrain {
 namespace {
@@ -52,13 +53,16 @@ bool trains_all(const Settings& settings) {
     return settings.train.empty() && settings.lora.empty() && std::ranges::count(settings.freeze, "*") == 0;
 }
 
-std::set<std::string> choose_trained(const Model& model, const Settings& settings) {
-    const std::vector<Weight>& weights = model.weights();
+std::set<std::string> choose_trained(const ModelSetup& setup) {
+    const Settings& settings = setup.settings;
+    const std::vector<Weight>& weights = setup.model.weights();
     for (const std::string& pattern : settings.train) check_pattern("--train", pattern, weights);
     for (const std::string& pattern : settings.freeze) check_pattern("--freeze", pattern, weights);
 
-    const Names fresh = fresh_weights(model);
+    const Names fresh = fresh_weights(setup.model);
     std::set<std::string> trained(fresh.begin(), fresh.end());
+    if (!settings.lora.empty() && !settings.ties.as_version_1)
+        std::ranges::copy(fresh_head(setup), std::inserter(trained, trained.end()));
     for (const std::string& pattern : trains_all(settings) ? Names{"*"} : settings.train) {
         for (const std::string& name : chosen_by(pattern, weights)) trained.insert(name);
     }
@@ -191,8 +195,9 @@ ModelSetup ModelSetup::of(const ModelSource& source, Settings settings, const Lo
     for (const std::string& note : found.notes()) log.note(note);
     check_wrt(found, settings);
     Names targets = found.new_head() ? Names{found.new_head()->output} : choose_targets(found, settings);
-    std::set<std::string> trained = choose_trained(found, settings);
-    return {source, source.model.path(), found, std::move(settings), std::move(targets), std::move(trained)};
+    ModelSetup setup{source, source.model.path(), found, std::move(settings), std::move(targets)};
+    setup.trained = choose_trained(setup);
+    return setup;
 }
 
 Module ModelSetup::module() const {

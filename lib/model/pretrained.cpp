@@ -91,21 +91,24 @@ struct LastLayer {
     Trail bias;
 };
 
-/// The linear layer with a bias that an output is made of, but for a new shape or a function of each number.
+/// The linear layer with a bias that an output is made of.
 std::optional<LastLayer> last_layer(const std::string& output, const Layers& layers) {
-    const Dataflow& flow = layers.flow();
-    const auto varies = [&](const std::string& input) { return flow.varies(input); };
+    std::optional<Layer> layer;
     std::optional<Trail> bias;
-    for (const OnnxNode* node = flow.producer(output); node != nullptr;) {
-        if (const std::optional<Layer> layer = layers.as_product(*node)) {
-            if (node->op_type == "Gemm" && has_input(*node, 2)) bias = layers.trace(node->inputs[2]);
-            return bias ? std::optional(LastLayer{*layer, *bias}) : std::nullopt;
-        }
-        if (std::ranges::count_if(node->inputs, varies) != 1) break;
-        if (node->op_type == "Add") bias = layers.trace(node->inputs[varies(node->inputs[0]) ? 1 : 0]);
-        node = flow.producer(*std::ranges::find_if(node->inputs, varies));
+    for (const std::string& value : layers.tail_of(output)) {
+        const OnnxNode& node = *layers.flow().producer(value);
+        layer = layers.as_product(node);
+        if (node.op_type == "Gemm" && has_input(node, 2)) bias = layers.trace(node.inputs[2]);
+        if (node.op_type == "Add" && node.inputs.size() == 2)
+            bias = layers.trace(node.inputs[layers.flow().varies(node.inputs[0]) ? 1 : 0]);
     }
-    return std::nullopt;
+    return layer && bias ? std::optional(LastLayer{*layer, *bias}) : std::nullopt;
+}
+
+bool is_own_parameter(const Trail& trail, const Model& model) {
+    return std::ranges::any_of(model.weights(), [&](const Weight& weight) {
+        return weight.name == trail.name() && weight.role == Weight::Role::Parameter && !weight.tie;
+    });
 }
 
 double largest_of(const Tensor& tensor) {
@@ -129,13 +132,23 @@ bool is_as_initialised(const LastLayer& last) {
 
 }  // namespace
 
-Names fresh_head(const ModelSetup& setup) {
-    if (const NewHead* head = setup.model.new_head()) return head->tensors();
-    if (setup.targets.empty()) return {};
+std::optional<NewHead> head_to_learn(const ModelSetup& setup) {
+    if (const NewHead* head = setup.model.new_head()) return *head;
+    if (setup.targets.empty()) return std::nullopt;
     const Layers layers(setup.model.graph());
     const std::optional<LastLayer> last = last_layer(setup.targets.front(), layers);
-    if (!last || !is_as_initialised(*last) || !is_pretrained(setup)) return {};
-    return {last->layer.weight.name(), last->bias.name()};
+    if (!last) return std::nullopt;
+    const auto& [layer, bias] = *last;
+    if (!is_own_parameter(layer.weight, setup.model) || !is_own_parameter(bias, setup.model) ||
+        !is_as_initialised(*last) || !is_pretrained(setup))
+        return std::nullopt;
+    return NewHead{setup.targets.front(), layers.module_name(layer), layer.weight.name(), bias.name(),
+                   layer.by_rows};
+}
+
+Names fresh_head(const ModelSetup& setup) {
+    const std::optional<NewHead> head = head_to_learn(setup);
+    return head ? head->tensors() : Names();
 }
 
 bool is_pretrained(const ModelSetup& setup) {

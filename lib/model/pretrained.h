@@ -1,6 +1,7 @@
 #pragma once
 
 #include "model/model_setup.h"
+#include "onnx/edits.h"
 
 /// What a model's weights say about their past. It reads a small sample of them.
 namespace ortrain {
@@ -10,8 +11,10 @@ namespace ortrain {
 /// together.
 bool is_pretrained(const ModelSetup& setup);
 
-/// The weights of a head that has yet to learn: that of --new-head, or a last layer that a trained body was
-/// exported with just as the initialiser left it.
+/// That of --new-head, or a last layer that a trained body was exported with just as the initialiser left it.
+std::optional<NewHead> head_to_learn(const ModelSetup& setup);
+
+/// Its weights.
 Names fresh_head(const ModelSetup& setup);
 
 /// The typical size of these weights' elements: the geometric mean of the matrices' root mean squares, or of

@@ -125,7 +125,7 @@ void concat(Speller& s) {
 }
 
 void matmul_to_float(Speller& s) {
-    s.add_bias(s.apply("MatMul", {s.dequantize(0, 2, 4, -2), s.dequantize(1, 3, 5, -1)}), 6);
+    s.add_bias(s.apply("MatMul", {s.dequantize(0, 2, 4), s.dequantize(1, 3, 5, -1)}), 6);
 }
 
 void dynamic_matmul(Speller& s) {

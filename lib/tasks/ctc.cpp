@@ -152,6 +152,19 @@ std::vector<int64_t> row_of(std::span<const Field> fields, std::string_view name
     return numbers;
 }
 
+/// Padding comes last. A blank before a symbol is most likely a class of a model whose blank is another.
+void check_padding(const Trial& trial, int64_t blank) {
+    const Dataset& data = *trial.labelled;
+    const auto is_symbol = [&](int64_t label) { return label >= 0 && label != blank; };
+    for (int64_t row = 0; row < data.examples(); ++row) {
+        if (std::ranges::is_partitioned(row_of(trial.fields, labels_field, row), is_symbol)) continue;
+        throw bad_input(
+            "{}: {}: the labels have a symbol after -100 or after the blank, which is class {}; "
+            "give only the symbols' classes, and pad them at the end",
+            data.source(), data.place_of(row), blank);
+    }
+}
+
 /// No alignment would spell a longer transcript, so its loss would be infinite.
 void check_frames(const Trial& trial, int64_t most_frames, int64_t blank) {
     const Dataset& data = *trial.labelled;
@@ -205,6 +218,7 @@ public:
         if (!trial.labelled) return {task};
         std::ranges::find(trial.fields, labels_field, &Field::name)
             ->check_range(answer.output.dim(answer.class_axis).constant(), "classes", ignored_label);
+        check_padding(trial, blank());
         check_frames(trial, task->most_frames_, blank());
         return {task};
     }

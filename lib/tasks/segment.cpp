@@ -88,7 +88,8 @@ public:
     explicit Segment(ModelSetup setup)
         : Task(std::move(setup)),
           options_(options_in<SegmentOptions>(settings)),
-          given_ignored_(settings.classes.ignored) {
+          given_ignored_(settings.classes.ignored),
+          ignored_class_(given_ignored_.value_or(ignored_label)) {
         check_one_input_and_output(*this, "segment");
         if (const Loss* loss = settings.loss_of(0);
             loss && loss != &cross_entropy_loss && loss != &bce_logits_loss)
@@ -108,7 +109,11 @@ public:
         if (is_settled_) return {};
         const auto task = std::make_shared<Segment>(*this);
         task->is_settled_ = true;
-        task->has_files_ = trial.labelled && trial.labelled->originals<MaskedImages>();
+        if (const auto* images = trial.labelled ? trial.labelled->originals<MaskedImages>() : nullptr) {
+            const std::vector<MaskValue>& values = images->legend.values();
+            task->has_files_ = true;
+            task->ignored_class_ = std::ranges::find(values, ignored_class_) - values.begin();
+        }
         task->settings.classes.ignored =
             task->ignored_among(trial.objective.answers.front().output.dim(class_axis));
         return {task};
@@ -133,9 +138,9 @@ public:
             {head.prediction, labels, class_axis, {settings.classes.weights, settings.classes.smoothing}});
         head.description = fmt::format("cross-entropy of '{}' ({} classes) at each pixel of the mask",
                                        head.target, head.output.dim(class_axis));
-        head.offers = {
-            {"chosen_mask", squeeze(top_k_indices(head.prediction, class_axis, 1, true), {class_axis})},
-            {"actual_mask", labels}};
+        const Value chosen = squeeze(top_k_indices(head.prediction, class_axis, 1, true), {class_axis});
+        head.offers = {{"chosen_mask", where(equal(chosen, ignored_class_), ignored_label, chosen)},
+                       {"actual_mask", labels}};
         if (options_.dice_weight == 0) return {{head}, {head}};
         const Head dice{
             .target = head.target,
@@ -189,6 +194,7 @@ private:
 
     SegmentOptions options_;
     std::optional<int64_t> given_ignored_;
+    int64_t ignored_class_;  ///< of the model's, if the ignored value is one. It has no IoU
     bool is_settled_ = false;
     bool has_files_ = false;
 };

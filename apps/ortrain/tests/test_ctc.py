@@ -119,6 +119,13 @@ def test_arrays_and_the_training_graph_take_padded_labels(ortrain, tmp_path):
     assert_differentiates(outputs, lambda w: ctc_loss(image_logits(w)), w=W)
 
 
+@pytest.mark.parametrize("row", [[1, 0, 2], [-100, 1, 2]])
+def test_labels_are_padded_only_at_their_end(ortrain, tmp_path, row):
+    np.savez(tmp_path / "data.npz", x=np.float32(PIXELS[:2] / 255), labels=[[1, 0, 0], row])
+    done = ortrain("eval", "model.onnx", "--task", "ctc", "--data", "data.npz", status=2)
+    assert_says(done.stderr, "row 1", "the blank, which is class 0")
+
+
 KERNEL = normal(4, 1, 6)
 
 

@@ -17,7 +17,7 @@ def octets(*shape):
     return integers(256, *shape).astype("u1")
 
 
-def quantized(bits, attributes="", blocks=(), zeros=""):
+def quantized(bits, attributes="", blocks=(), zeros="", **more):
     nodes = f"""y = com.microsoft.QMoE<k=2, expert_weight_bits={bits}, {FUSED}{attributes}>
         (x, p, up, up_scales, b, down, down_scales{zeros})"""
     size = 2.0**-bits / 2
@@ -32,6 +32,7 @@ def quantized(bits, attributes="", blocks=(), zeros=""):
         down_scales=size * np.abs(normal(3, 32, *blocks)),
         up_zeros=octets(3, 64, bits // 4),
         down_zeros=octets(3, 32, bits // 4),
+        **more,
     )
 
 
@@ -49,6 +50,8 @@ CASES = [
     quantized(4),
     quantized(4, f", block_size=16{NORMALIZED}", [2]),
     quantized(8, f", block_size=16{NORMALIZED}", [2], ', "", "", "", "", up_zeros, down_zeros'),
+    *(quantized(4, how, zeros=', ""' * 7 + ", mix", mix=Input("n=2, 3", low=0.5))
+      for how in ("", NORMALIZED)),
 ]
 # fmt: on
 

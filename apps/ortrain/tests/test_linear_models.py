@@ -4,8 +4,9 @@ import json
 
 import numpy as np
 import onnx
+import pytest
 from onnx import helper
-from operator_checks import Case, Input, check, for_each, session_for
+from operator_checks import Case, Input, check, evaluate, for_each, session_for
 from small_models import assert_close, cross_entropy, integers, normal, slopes, weights_of
 
 X, W, B = normal(12, 4), normal(3, 4), normal(3)
@@ -33,6 +34,7 @@ CASES = [
     Case(f"y = {linear('Regressor', W, B, 'targets=3')}(x)", x="n=2, 4"),
     Case("y = ai.onnx.ml.OneHotEncoder<cats_int64s=[4, 1, 2]>(x)", x=Input("n=3, 1", [1.0, 4.0, 7.0]),
          wrt=[]),
+    Case("y = ai.onnx.ml.OneHotEncoder<cats_int64s=[4, 1, 2], zeros=0>(x)", x=Input("n=2, 1", [2, 4])),
 ]
 # fmt: on
 
@@ -48,6 +50,33 @@ def test_a_label_encoder_gives_its_default_for_other_keys(ortrain, tmp_path):
     np.savez(tmp_path / "in.npz", x=np.float32([np.nan, 1, 2]))
     ortrain("eval", "model.onnx", "--feed", "in.npz", "--save-outputs", "out.npz")
     assert np.load(tmp_path / "out.npz")["y"].tolist() == [6, 9, 5]
+
+
+def test_a_label_encoder_takes_tensors(ortrain, tmp_path):
+    nodes = """y = ai.onnx.ml.LabelEncoder<keys_tensor=int64[2] {1, 2}, values_tensor=double[2] {0.5, 1.5},
+        default_tensor=double[1] {9.0}>(x)"""
+    case = Case(nodes, x=Input("n=3", [2, 7, 1]))
+    assert evaluate(ortrain, tmp_path, case.model(), case.feeds)["y"].tolist() == [1.5, 9, 0.5]
+
+
+@pytest.mark.parametrize(
+    ("nodes", "status", "message"),
+    [
+        ("y = ai.onnx.ml.OneHotEncoder<cats_int64s=[4, 1], zeros=0>(x)", 2, "outside the valid range"),
+        (
+            "label, y = " + classifier(W, B, "NONE", 'classlabels_strings=["a", "b", "c"]') + "(x)",
+            3,
+            "as text",
+        ),
+    ],
+    ids=["an unknown category", "labels as text"],
+)
+def test_what_has_no_answer_is_refused(nodes, status, message, ortrain, tmp_path):
+    case = Case(nodes, x=Input("n=1, 4", [1.0, 4.0, 7.0, 1.0]))
+    onnx.save(case.model(), tmp_path / "model.onnx")
+    np.savez(tmp_path / "in.npz", **case.feeds)
+    done = ortrain("eval", "model.onnx", "--feed", "in.npz", "--save-outputs", "out.npz", status=status)
+    assert message in done.stderr
 
 
 def save(folder, nodes, **weights):

@@ -196,6 +196,21 @@ def test_patterns_choose_among_quantized_weights_by_their_first_names(ortrain, t
     assert {name for name in before if (before[name] != after[name]).any()} == {"w2_quantized"}
 
 
+@pytest.mark.parametrize("layer", ["MatMulInteger", "ConvInteger"])
+def test_sums_of_bytes_do_not_overflow_fp16(layer, ortrain, tmp_path):
+    nodes = f"""h = Add(x, b)  q, s, z = DynamicQuantizeLinear(h)  sums = {layer}(q, w, z)
+        f = Cast<to=1>(sums)  both = Mul(s, ws)  g = Mul(f, both)  flat = Flatten(g)  y = Gemm(flat, v, c)"""
+    example, kernel = ((64,), (64, 4)) if layer == "MatMulInteger" else ((64, 1), (4, 64, 1))
+    weights = {"b": normal(*example), "w": octets(*kernel, high=128), "v": normal(4, 3), "c": normal(3)}
+    signature = f"(float[n, {', '.join(map(str, example))}] x) => (float[n, 3] y)"
+    save_model(tmp_path / "model.onnx", signature, nodes, ws=np.float32(2e-4), **weights)
+    x = normal(12, *example) + 2
+    np.savez(tmp_path / "data.npz", x=x, labels=LABELS)
+    done = ortrain("run", "model.onnx", *SGD, "--steps", 1, "--lr", 0, "--precision", "fp16")
+    [scores] = session_for(onnx.load(tmp_path / "model.onnx")).run(None, {"x": x})
+    assert json.loads(done.stdout)["loss"] == pytest.approx(cross_entropy(scores, LABELS), rel=5e-3)
+
+
 def octets(*shape, high=256):
     return integers(high, *shape).astype("u1")
 
@@ -218,6 +233,9 @@ OPERATORS = [
          w=octets(3, 4), s=ONE, t=0.03, z=ZERO),
     Case("y = com.microsoft.MatMulIntegerToFloat(x, w, s, ws, z, wz, b)", x=BYTES, w=octets(4, 5), s=ONE,
          ws=scales(5), z=ZERO, wz=octets(5), b="5"),
+    *(Case("y = com.microsoft.MatMulIntegerToFloat(x, w, s, ws, z, z, b)", x=BYTES, w=octets(4, 3), s=s,
+           ws=ws, z=ZERO, b=normal(3))
+      for s, ws in [(scales(3), ONE), (scales(2, 3, 1), scales(3)), (ONE, scales(1, 3))]),
     Case("y = com.microsoft.QAttention<num_heads=2>(x, w, b, s, ws, mask, z, z)", x=BYTES, w=octets(4, 12),
          b=normal(12), s=ONE, ws=0.005, z=ZERO, mask=np.int32([[1, 1, 0], [1, 1, 1]])),
     Case('y, lengths = com.microsoft.QEmbedLayerNormalization<epsilon=1e-5>(ids, "", words, places, "", g, b,'

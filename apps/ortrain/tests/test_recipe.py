@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import onnx
 import pytest
-import safetensors
+import safetensors.numpy
 from conftest import ROOT
 from small_models import (
     CLASSES,
@@ -105,6 +105,27 @@ def test_a_head_that_was_exported_untrained_has_its_own_rate(head, ortrain, tmp_
     flags = flags_of(ortrain(*JOB, "-o", "once.onnx"))
     assert 4 * float(flags["--lr"]) < float(flags["--head-lr"])
     assert "--head-lr" not in flags_of(ortrain("run", "once.onnx", *JOB[2:]))
+
+
+@pytest.mark.parametrize(
+    ("bias", "flags", "is_trained"), [(0, [], True), (0, ["--freeze", "?3"], False), (1, [], False)]
+)
+def test_lora_trains_a_head_that_was_exported_untrained(bias, flags, is_trained, ortrain, tmp_path):
+    save_perceptron(tmp_path, trained(1), trained(2), b3=np.full(3, bias, "f4"))
+    model = onnx.load(tmp_path / "model.onnx")
+    for node in model.graph.node:
+        node.name = f"/{node.output[0]}/{node.op_type}"
+    onnx.save(model, tmp_path / "model.onnx")
+    ortrain(*JOB, "--lora", "all", *flags, "--steps", 3, "--save-adapter", "adapter", "-o", "out.onnx")
+    before, after = weights_of(tmp_path / "model.onnx"), weights_of(tmp_path / "out.onnx")
+    assert [(before[name] != after[name]).any() for name in ("w3", "b3")] == [is_trained] * 2
+
+    config = json.loads((tmp_path / "adapter/adapter_config.json").read_text())
+    assert config.get("modules_to_save") == (["y"] if is_trained else None)
+    if is_trained:
+        saved = safetensors.numpy.load_file(tmp_path / "adapter/adapter_model.safetensors")
+        assert np.array_equal(saved["base_model.model.y.weight"], after["w3"].T)
+        assert np.array_equal(saved["base_model.model.y.bias"], after["b3"])
 
 
 @pytest.mark.parametrize("optimizer", ["adamw", "sgd", "lamb"])

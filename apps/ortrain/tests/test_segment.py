@@ -66,6 +66,23 @@ def test_miou_is_over_all_pixels(ortrain, tmp_path, data):
     assert_near([scores["miou"], scores["loss"]], [wanted, loss_of(W, B)])
 
 
+@pytest.mark.parametrize("data", ["data", "data.npz"])
+def test_an_ignored_class_has_no_iou(ortrain, tmp_path, data):
+    """Even where the model predicts it."""
+    masks, chosen = MASKS % 255, logits_of().argmax(-1)
+    ignored = np.bincount(chosen.ravel()).argsort()[-2]
+    save_halving(tmp_path)
+    save_images(tmp_path / "data/masks", masks)
+    np.savez(tmp_path / "data.npz", x=PIXELS, labels=masks)
+    chosen, actual = chosen[masks != ignored], masks[masks != ignored]
+    ious = [
+        ((chosen == c) & (actual == c)).sum() / ((chosen == c) | (actual == c)).sum() for c in set(actual)
+    ]
+    assert ignored in chosen
+    flags = ["--task", "segment", "--data", data, "--ignore-index", ignored]
+    assert_near(json_of(ortrain, "eval", "model.onnx", *flags)["miou"], np.mean(ious))
+
+
 def test_a_teacher_is_met_at_the_size_of_the_logits(ortrain, tmp_path):
     save_halving(tmp_path)
     flags = ["--task", "segment", "--teacher", "model.onnx", "--teacher-weight", 0.25]
@@ -133,6 +150,7 @@ SAVED = {
     "16 bits": (3, np.uint16(BLOCKS)),
     "palette": (3, [with_palette(mask, COLOURS[::-1]) for mask in BLOCKS]),
     "palette in TIFF": (3, [with_palette(mask, COLOURS[::-1]) for mask in BLOCKS], "{}.tif"),
+    "palette in BMP": (3, [with_palette(mask, COLOURS[::-1]) for mask in BLOCKS], "{}.bmp"),
     "own palettes": (
         3,
         [with_palette((mask + i) % 3, np.roll(COLOURS, i, 0)) for i, mask in enumerate(BLOCKS)],
@@ -144,6 +162,7 @@ SAVED = {
     "0 and 1": (2, TWO),
     "0 and 255": (2, TWO * 255),
     "one bit": (2, TWO > 0),
+    "one bit in BMP": (2, TWO > 0, "{}.bmp"),
     "JPEG": (2, np.uint8(abs(TWO * 255.0 - integers(20, *TWO.shape))), "{}.jpg"),
     "red on black": (2, np.uint8([[0, 0, 0], [128, 0, 0]])[TWO]),
     "cut-out": (2, np.uint8([[255, 255, 255, 0], [0, 0, 0, 255]])[TWO]),

@@ -41,6 +41,14 @@ std::optional<OnnxNode> fused_dynamic_layer(const OnnxNode& last, const Layers& 
     return fused;
 }
 
+/// A vector of them is for the columns of the result, so no DequantizeLinear of the activations can apply it.
+bool has_many_input_scales(const OnnxNode& node, const Layers& layers) {
+    const Tensor* scales = node.op_type == "MatMulIntegerToFloat" && has_input(node, 2)
+                               ? layers.stored(node.inputs[2])
+                               : nullptr;
+    return scales && scales->size() > 1;
+}
+
 }  // namespace
 
 IntegerLayers::IntegerLayers(const Decoded& model) : view_(model) {
@@ -49,8 +57,9 @@ IntegerLayers::IntegerLayers(const Decoded& model) : view_(model) {
     for (const OnnxNode* node : layers.flow().nodes()) {
         Rewrite rewrite;
         const std::optional<OnnxNode> fused = fused_dynamic_layer(*node, layers, rewrite.unused);
-        rewrite.nodes = as_qdq(fused ? *fused : *node, model.opset);
-        if (rewrite.nodes.empty()) continue;
+        const OnnxNode& whole = fused ? *fused : *node;
+        rewrite.nodes = as_qdq(whole, model.opset);
+        if (rewrite.nodes.empty() || has_many_input_scales(whole, layers)) continue;
         all.replacements[node->outputs[0]] = rewrite.nodes;
         for (const std::string& value : rewrite.unused) all.replacements[value] = {};
         rewrites_[node->outputs[0]] = std::move(rewrite);

@@ -125,6 +125,23 @@ std::optional<Layer> Layers::as_convolution(const OnnxNode& node) const {
     return Layer{&node, 1, *weight, true, weight->stored.size() / outputs, outputs};
 }
 
+std::optional<Layer> Layers::as_layer(const OnnxNode& node) const {
+    const std::optional<Layer> product = as_product(node);
+    return product ? product : as_convolution(node);
+}
+
+std::vector<std::string> Layers::tail_of(const std::string& value) const {
+    const auto varies = [&](const std::string& input) { return flow_.varies(input); };
+    std::vector<std::string> tail;
+    std::string next = value;
+    while (const OnnxNode* node = flow_.producer(next)) {
+        tail.push_back(next);
+        if (as_layer(*node) || std::ranges::count_if(node->inputs, varies) != 1) break;
+        next = *std::ranges::find_if(node->inputs, varies);
+    }
+    return tail;
+}
+
 std::string Layers::weight_name(const Layer& layer) const {
     const std::vector<std::string>& values = layer.weight.values;
     const auto named = std::find_if(values.rbegin(), values.rend(), names_a_weight);

@@ -50,6 +50,14 @@ public:
     /// One without groups.
     std::optional<Layer> as_convolution(const OnnxNode& node) const;
 
+    /// Either of those.
+    std::optional<Layer> as_layer(const OnnxNode& node) const;
+
+    /// The value, and those that it is made of by nodes with one varying input each, such as a bias, a new
+    /// shape or a function of each number. Each has a producer, and the list ends at the first that is a
+    /// layer.
+    std::vector<std::string> tail_of(const std::string& value) const;
+
     /// What the framework calls the layer's weight, such as "encoder.query.weight", or empty.
     std::string weight_name(const Layer& layer) const;
 

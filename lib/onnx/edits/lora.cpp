@@ -24,11 +24,6 @@ struct Group {
     bool is_convolution() const { return layers.front().is_convolution(); }
 };
 
-std::optional<Layer> as_layer(const OnnxNode& node, const Layers& layers) {
-    const std::optional<Layer> product = layers.as_product(node);
-    return product ? product : layers.as_convolution(node);
-}
-
 bool is_factor_of_an_adapter(const std::string& name) {
     return name.find(a_ending) != std::string::npos || name.find(b_ending) != std::string::npos;
 }
@@ -47,7 +42,7 @@ std::vector<Group> find_groups(const Layers& layers, const std::vector<Weight>& 
     std::vector<Group> groups;
     std::map<std::pair<std::string, bool>, size_t> numbers;  // by the original, and whether it lies by rows
     for (const OnnxNode* node : layers.flow().nodes()) {
-        const std::optional<Layer> layer = as_layer(*node, layers);
+        const std::optional<Layer> layer = layers.as_layer(*node);
         if (!layer) continue;
         const std::string& name = layer->weight.name();
         const Weight* weight = by_name.contains(name) ? by_name.at(name) : nullptr;
@@ -66,20 +61,16 @@ std::vector<Group> find_groups(const Layers& layers, const std::vector<Weight>& 
     return groups;
 }
 
-/// The layers whose results are the model's answers, but for a bias, a new shape or a function of each
-/// number.
+/// The layers whose results are the model's answers.
 void add_heads(const std::string& output, const Layers& layers, std::set<const OnnxNode*>& heads) {
-    const Dataflow& flow = layers.flow();
-    for (const OnnxNode* node = flow.producer(output); node != nullptr;) {
-        if (as_layer(*node, layers)) return void(heads.insert(node));
-        for (const OnnxGraph* branch :
-             node->op_type == "If" ? subgraphs_of(*node) : std::vector<const OnnxGraph*>()) {
-            const size_t slot = std::ranges::find(node->outputs, output) - node->outputs.begin();
+    for (const std::string& value : layers.tail_of(output)) {
+        const OnnxNode* node = layers.flow().producer(value);
+        if (layers.as_layer(*node)) heads.insert(node);
+        if (node->op_type != "If") continue;
+        const size_t slot = std::ranges::find(node->outputs, value) - node->outputs.begin();
+        for (const OnnxGraph* branch : subgraphs_of(*node)) {
             if (slot < branch->outputs.size()) add_heads(branch->outputs[slot].name, layers, heads);
         }
-        const auto varies = [&](const std::string& input) { return flow.varies(input); };
-        if (std::ranges::count_if(node->inputs, varies) != 1) return;
-        node = flow.producer(*std::ranges::find_if(node->inputs, varies));
     }
 }
 

@@ -44,8 +44,7 @@ OldHead find_old_head(const Layers& layers, const std::string& target) {
     bool is_pooled = false;
     const OnnxNode* node = layers.flow().producer(target);
     while (node) {
-        std::optional<Layer> layer = layers.as_product(*node);
-        if (!layer) layer = layers.as_convolution(*node);
+        const std::optional<Layer> layer = layers.as_layer(*node);
         const size_t bias = bias_slot(*node);
         if (layer && !(has_input(*node, bias) && layers.flow().varies(node->inputs[bias])))
             return {*layer, {tail.rbegin(), tail.rend()}};

@@ -60,7 +60,8 @@ void set_linear_weights(NodeProto& node, const auto& find) {
     if (!is_linear_model(node.op_type()) || node.output_size() == 0) return;
     for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {
         const Tensor* weight = find(home_of_attribute(node.output(0), attribute.name()));
-        if (!weight) continue;
+        // Of two attributes with one name, the weight comes from the last, and the other may be of any size.
+        if (!weight || attribute.floats_size() > 2 * weight->size()) continue;
         const std::vector<float> numbers = attribute_numbers(*weight, attribute.floats_size());
         attribute.mutable_floats()->Assign(numbers.begin(), numbers.end());
     }

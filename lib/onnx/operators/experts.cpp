@@ -133,6 +133,20 @@ private:
     Value wanted_;
 };
 
+/// [tokens, experts]: what each answer counts for, where it is chosen.
+Value shares_of(Call& call, bool is_quantized, Value is_chosen) {
+    constexpr int own_weights = 14;
+    const bool normalizes = call.flag("normalize_routing_weights");
+    if (is_quantized && call.has_input(own_weights)) {
+        const Value weights = where(is_chosen, widened(call.input_of_rank(own_weights, 2)), 0);
+        const Value total = reduce_sum(weights, {1});
+        return normalizes ? weights / where(equal(total, 0), 1, total) : weights;
+    }
+    // On the CPU, onnxruntime's QMoE normalises whatever the attribute says.
+    const Value scores = widened(call.input(1));
+    return softmax(normalizes || is_quantized ? where(is_chosen, scores, -INFINITY) : scores, 1);
+}
+
 template <bool is_quantized>
 Value mixture(Call& call) {
     for (const char* name : {"use_sparse_mixer", "swiglu_limit_after_activation", "weights_prepacked"}) {
@@ -148,15 +162,15 @@ Value mixture(Call& call) {
     const Value x = flatten(call.input(), 0, call.input().rank() - 1);
     const Value scores = call.input_of_rank(1, 2);
     const int64_t experts = count_experts(scores.dim(1));
-    const Value choices = top_k_indices(scores, 1, call.integer("k", 1), true);
+    require(is_float(x.dtype()), "its tokens must be floats, not {}", x.dtype());
+    require(!provably_differ(scores.dim(0), x.dim(0)), "its router must score each token");
+    const int64_t k = call.integer("k", 1);
+    require(k >= 1 && k <= experts, "'k' is {}, and must be from 1 to {}", k, experts);
+    const Value choices = top_k_indices(scores, 1, k, true);
     Values are_chosen;
     for (int64_t expert = 0; expert < experts; ++expert) are_chosen.push_back(chose(choices, expert));
 
-    // On the CPU, onnxruntime's QMoE normalises whatever the attribute says.
-    const bool normalizes = call.flag("normalize_routing_weights") || is_quantized;
-    const Value logits =
-        normalizes ? where(concat(are_chosen, 1), widened(scores), -INFINITY) : widened(scores);
-    const Value shares = cast(softmax(logits, 1), x.dtype());
+    const Value shares = cast(shares_of(call, is_quantized, concat(are_chosen, 1)), x.dtype());
     Value y;
     for (int64_t expert = 0; expert < experts; ++expert) {
         const Value answer = Expert(call, is_quantized, expert, flatten(are_chosen[expert]))(x);

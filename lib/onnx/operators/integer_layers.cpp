@@ -18,12 +18,15 @@ Values dynamic_quantize(Call& call) {
     return {levels.codes, levels.scale, levels.zero_point};
 }
 
-/// Input 0 or 1 without its zero point, which may be a vector along `axis`.
-Value centred(Call& call, int index, int axis) {
+/// Sums of products of bytes would overflow fp16, so one factor is shrunk by this. It changes no bit of them.
+constexpr double headroom = 1 << 12;
+
+/// An input without its zero point, which may be a vector along `axis`.
+Value centred(Call& call, int index, int zero_index, int axis) {
     const Value codes = call.input(index);
     require(is_integer(codes.dtype()) && size_of(codes.dtype()) == 1, "input {} must hold bytes", index);
     Value zero = scalar(call.graph(), DType::F32, 0);
-    if (call.has_input(index + 2)) zero = cast(call.input(index + 2), DType::F32);
+    if (call.has_input(zero_index)) zero = cast(call.input(zero_index), DType::F32);
     if (product(zero.shape()) == 1) zero = as_scalar(zero);
     if (zero.rank() == 1)
         zero = unsqueeze(zero, axis_range(1, codes.rank() - normalize_axis(axis, codes.rank())));
@@ -37,15 +40,26 @@ Value centred(Call& call, int index, int axis) {
     return dequantize(codes, ones, zero, {8, shape[1], shape[0], zero.rank() == 0 ? shape[1] : 1});
 }
 
-Value matmul_integer(Call& call) {
-    return to_accumulator(matmul(centred(call, 0, -2), centred(call, 1, -1)));
+/// Where a matmul has a factor's inputs.
+struct Factor {
+    int codes;
+    int zero_point;
+};
+
+Value sums_of_products(Call& call, Factor a, Factor b) {
+    return matmul(centred(call, a.codes, a.zero_point, -2) / headroom,
+                  centred(call, b.codes, b.zero_point, -1)) *
+           headroom;
 }
 
+Value matmul_integer(Call& call) { return to_accumulator(sums_of_products(call, {0, 2}, {1, 3})); }
+
 Value conv_integer(Call& call) {
-    const Value x = centred(call, 0, 1);
-    const Value weights = centred(call, 1, 0);
+    const Value x = centred(call, 0, 2, 1) / headroom;
+    const Value weights = centred(call, 1, 3, 0);
     const Sliding sliding = sliding_of(call, x, spatial_shape(weights));
-    return to_accumulator(conv(sliding.padded(x), weights, sliding.window, call.integer("group", 1)));
+    return to_accumulator(conv(sliding.padded(x), weights, sliding.window, call.integer("group", 1)) *
+                          headroom);
 }
 
 /// The QDQ form reads the node's inputs by their names, and its float operator checks the attributes.
@@ -58,6 +72,16 @@ Items through_qdq(Call& call) {
     return call.surroundings().import_subgraph(body, {});
 }
 
+/// Its scales broadcast against the result, which the QDQ form can say only of the usual ones.
+Items matmul_to_float(Call& call) {
+    const Value a_scale = call.input(2);
+    const Value b_scale = call.input(3);
+    if (product(a_scale.shape()) == 1 && b_scale.rank() < 2) return through_qdq(call);
+    const Value sums = sums_of_products(call, {0, 4}, {1, 5});
+    const Value y = cast(sums * cast(a_scale, DType::F32) * cast(b_scale, DType::F32), a_scale.dtype());
+    return {call.has_input(6) ? y + call.input(6) : y};
+}
+
 }  // namespace
 
 OperatorTable integer_layer_operators() {
@@ -66,8 +90,10 @@ OperatorTable integer_layer_operators() {
         {"MatMulInteger", matmul_integer},
         {"ConvInteger", conv_integer},
     };
-    for (const auto& [domain, op_type] : qdq_operators())
-        table.push_back({op_type, through_qdq, Differentiable::Yes, domain});
+    for (const auto& [domain, op_type] : qdq_operators()) {
+        const auto decompose = op_type == "MatMulIntegerToFloat" ? matmul_to_float : through_qdq;
+        table.push_back({op_type, decompose, Differentiable::Yes, domain});
+    }
     return table;
 }
 

@@ -74,6 +74,9 @@ Value gather_block_quantized(Call& call) {
     const Value codes = numbers(0);
     const Value scales = cast(part(2), DType::F32);
     const int axis = blocked > rows ? blocked + codes.rank() - rank : blocked;
+    Shape expected = codes.shape();
+    expected[axis] = ceil_div(codes.dim(axis), block);
+    require(scales.shape() == expected, "it needs a scale for each block of {}", block);
     const auto per_element = [&](Value blocks) {
         return slice(repeat_each(blocks, axis, block), axis, 0, codes.dim(axis));
     };
@@ -145,6 +148,8 @@ Value repack(Call& call) {
     const DType words = packs ? call.dtype("output_type", DType::U8) : x.dtype();
     require(words == DType::U8 || words == DType::U32, "words must be uint8 or uint32, not {}", words);
     const int64_t width = 8 * size_of(words);
+    require(packs || !provably_differ(x.dim(-1), ceil_div(call.input_dim(1) * bits, width)),
+            "its number of words does not fit its count of codes");
     const Value y = packs ? cast(regrouped(x, bits, width, ceil_div(x.dim(-1) * bits, width)), words)
                           : cast(regrouped(x, width, bits, call.input_dim(1)), DType::U8);
     return move_axis(y, -1, axis);

@@ -83,7 +83,11 @@ Values linear_classifier(Call& call) {
     const std::string_view transform = call.choice("post_transform", {"NONE", "SOFTMAX", "LOGISTIC"});
     Value y = transform == "SOFTMAX" ? softmax(scores, 1) : scores;
     if (transform == "LOGISTIC") y = is_mirrored ? concat({1 - sigmoid(own), sigmoid(own)}, 1) : sigmoid(own);
-    if (numbers.empty()) return {Value(), y};
+    if (numbers.empty()) {
+        if (call.wants(0))
+            throw unsupported("ortrain gives no labels as text; name the scores with --target");
+        return {Value(), y};
+    }
     const Value best = flatten(top_k_indices(scores, 1, 1, true));
     return {gather(constant(call.graph(), Tensor::of({std::ssize(numbers)}, numbers)), best, 0), y};
 }
@@ -100,35 +104,49 @@ void refuse_text(const Call& call, std::string_view attribute) {
         throw unsupported("ortrain takes no text here; number the categories before the model");
 }
 
-/// A category that it does not know gives zeros.
+/// The last place of each element among the keys, or else their number.
+Value places_among(Value keys, Value elements) {
+    require(keys.rank() == 1 && keys.dim(0) != 0, "it needs a list of keys");
+    const Value x = unsqueeze(elements, {-1});
+    const Value matches = equal(x, keys) | (is_nan(x) & is_nan(keys));
+    const Value last = squeeze(reduce_max(where(matches, iota(x.graph(), keys.dim(0)), -1), {-1}), {-1});
+    return where(last < 0, dim_value(x.graph(), keys.dim(0)), last);
+}
+
+/// Without "zeros" a category that it does not know is an error, as an index out of range is.
 Value one_hot_encode(Call& call) {
     refuse_text(call, "cats_strings");
-    call.ignore("zeros");
     const Extents categories = call.integers("cats_int64s");
     const Value known = constant(call.graph(), Tensor::of({std::ssize(categories)}, categories));
-    return cast(equal(unsqueeze(cast(call.input(), DType::I64), {-1}), known), DType::F32);
+    Value x = cast(call.input(), DType::I64);
+    if (!call.flag("zeros", true)) x = gather(known, places_among(known, x), 0);
+    return cast(equal(unsqueeze(x, {-1}), known), DType::F32);
+}
+
+Value list_of(Call& call, const std::string& stem) {
+    if (call.has(stem + "_tensor")) return constant(call.graph(), call.tensor(stem + "_tensor"));
+    if (call.has(stem + "_floats")) {
+        const std::vector<double> floats = call.numbers(stem + "_floats");
+        return constant(call.graph(), Tensor::of({std::ssize(floats)}, floats).cast(DType::F32));
+    }
+    const Extents integers = call.integers(stem + "_int64s");
+    return constant(call.graph(), Tensor::of({std::ssize(integers)}, integers));
+}
+
+Tensor default_label(Call& call, DType dtype) {
+    for (const char* name : {"default_string", "default_float", "default_int64"}) call.ignore(name);
+    if (call.has("default_tensor")) return call.tensor("default_tensor");
+    return is_float(dtype) ? Tensor::scalar(dtype, call.number("default_float", 0))
+                           : Tensor::of({}, Extents{call.integer("default_int64", -1)}).cast(dtype);
 }
 
 Value encode_labels(Call& call) {
-    for (const char* name : {"keys_strings", "values_strings"}) refuse_text(call, name);
-    for (const char* name : {"default_string", "default_float", "default_int64"}) call.ignore(name);
-    const auto list = [&](const std::string& stem) {
-        if (!call.has(stem + "_floats")) {
-            const Extents integers = call.integers(stem + "_int64s");
-            return constant(call.graph(), Tensor::of({std::ssize(integers)}, integers));
-        }
-        const std::vector<double> floats = call.numbers(stem + "_floats");
-        return constant(call.graph(), Tensor::of({std::ssize(floats)}, floats).cast(DType::F32));
-    };
-    const Value keys = list("keys");
-    const Value values = list("values");
+    for (const char* name : {"keys_strings", "values_strings", "classes_strings"}) refuse_text(call, name);
+    const Value keys = list_of(call, "keys");
+    const Value values = list_of(call, "values");
     require(keys.shape() == values.shape(), "it needs a value for each key");
-    const Value x = unsqueeze(call.input(), {-1});
-    const Value matches = equal(x, keys) | (is_nan(x) & is_nan(keys));
-    const Value last = squeeze(reduce_max(where(matches, iota(call.graph(), keys.dim(0)), -1), {-1}), {-1});
-    const double fallback = is_float(values.dtype()) ? call.number("default_float", 0)
-                                                     : static_cast<double>(call.integer("default_int64", -1));
-    return gather(pad_axis(values, 0, 0, 1, fallback), last, 0);
+    const Value fallback = reshape(constant(call.graph(), default_label(call, values.dtype())), {1});
+    return gather(concat({values, fallback}, 0), places_among(keys, call.input()), 0);
 }
 
 }  // namespace
