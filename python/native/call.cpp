@@ -1,5 +1,8 @@
 #include "python/native/call.h"
 
+#include <cxxabi.h>
+#include <unistd.h>
+
 namespace ortrain::python {
 namespace {
 
@@ -7,6 +10,17 @@ using namespace std::chrono_literals;
 
 /// The innermost on this thread, since a callback may make another.
 thread_local Call* current = nullptr;
+
+/// As Python exits, it ends a daemon thread that asks for the GIL by unwinding it, which would abort the
+/// process at the first frame that may not throw. So the thread waits for the end, as it does from
+/// Python 3.14 on.
+void unless_python_exits(const std::function<void()>& work) {
+    try {
+        work();
+    } catch (const abi::__forced_unwind&) {
+        for (;;) pause();
+    }
+}
 
 }  // namespace
 
@@ -25,12 +39,13 @@ void Call::make(const std::function<void()>& work) {
     Call* const outer = std::exchange(current, this);
     api::set_cancellation_check([] { return current && current->is_cancelled(); });
     std::exception_ptr failure;
+    PyThreadState* const released = PyEval_SaveThread();
     try {
-        const nb::gil_scoped_release released;
         work();
-    } catch (const std::exception&) {
+    } catch (...) {
         failure = std::current_exception();
     }
+    unless_python_exits([&] { PyEval_RestoreThread(released); });
     current = outer;
     if (first_raised_) std::rethrow_exception(first_raised_);
     if (failure) std::rethrow_exception(failure);
@@ -42,12 +57,15 @@ bool Call::tell(const nb::callable& callback, std::string_view text) {
 }
 
 void Call::in_python(const std::function<void()>& work) {
-    const nb::gil_scoped_acquire held;
-    try {
-        work();
-    } catch (const nb::python_error&) {
-        if (++raised_ == 1) first_raised_ = std::current_exception();
-    }
+    unless_python_exits([&] {
+        const PyGILState_STATE before = PyGILState_Ensure();
+        try {
+            work();
+        } catch (const std::exception&) {
+            if (++raised_ == 1) first_raised_ = std::current_exception();
+        }
+        PyGILState_Release(before);
+    });
 }
 
 bool Call::is_cancelled() {

@@ -6,6 +6,7 @@ import time
 import warnings
 from typing import Any
 
+from ._wording import reworded
 from .errors import OrtrainWarning
 
 WARNING = 1
@@ -14,7 +15,7 @@ BAR_WIDTH = 20
 
 
 def hear(level: int, sentence: bytes) -> None:
-    text = sentence.decode(errors="backslashreplace")
+    text = reworded(sentence)
     if level == WARNING:
         warnings.warn(text, OrtrainWarning, stacklevel=3)
     else:
@@ -35,9 +36,9 @@ class Display:
     def hear(self, level: int, sentence: bytes) -> None:
         if level == WARNING:
             self.end_line()
-            warnings.warn(sentence.decode(errors="backslashreplace"), OrtrainWarning, stacklevel=3)
+            warnings.warn(reworded(sentence), OrtrainWarning, stacklevel=3)
         else:
-            self.say(sentence.decode(errors="backslashreplace"))
+            self.say(reworded(sentence))
 
     def show(self, event: dict[str, Any]) -> None:
         if event["event"] == "step":

@@ -9,6 +9,8 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple, TypeVar
 
+import numpy as np
+
 from . import _native
 from .errors import BadInput
 
@@ -42,7 +44,7 @@ class Option(NamedTuple):
         return [self.text_of(value)]
 
     def text_of(self, value: object) -> str:
-        if isinstance(value, bool):
+        if isinstance(value, bool | np.bool_):
             return str(value).lower()
         if isinstance(value, os.PathLike | bytes):
             return os.fsdecode(value)

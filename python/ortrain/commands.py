@@ -10,6 +10,7 @@ from typing import Any, Unpack
 from . import _native, keywords
 from ._console import Display, hear
 from ._options import options_for, takes_options_of
+from ._wording import with_short_paths
 from .keywords import Path
 
 Json = dict[str, Any]
@@ -61,7 +62,7 @@ def run(
     finally:
         display.end_line()
     if progress and result["output"]:
-        display.say(f"wrote {result['output']}")
+        display.say(with_short_paths(f"wrote {result['output']}"))
     return result
 
 

@@ -1,5 +1,7 @@
 """What ortrain raises and warns of, in the command line's own words."""
 
+from ._wording import reworded
+
 
 class Error(Exception):
     """One that is of no subclass is a fault in ortrain itself."""
@@ -23,4 +25,4 @@ class OrtrainWarning(UserWarning):
 
 def error_for(exit_code: int, message: bytes) -> Error:
     kinds: dict[int, type[Error]] = {1: OverLimit, 2: BadInput, 3: Unsupported}
-    return kinds.get(exit_code, Error)(message.decode(errors="backslashreplace"))
+    return kinds.get(exit_code, Error)(reworded(message))

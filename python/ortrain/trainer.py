@@ -24,7 +24,14 @@ def _by_name(batch: Batch) -> dict[str, object]:
         raise BadInput(
             f"the batch is a {type(batch).__name__}; give a dict, by the model's inputs and 'labels'"
         )
-    return dict(batch)
+    return {name: _in_native_order(array) for name, array in dict(batch).items()}
+
+
+def _in_native_order(array: object) -> object:
+    """DLPack cannot describe swapped bytes or a field of packed records, so NumPy copies those."""
+    if not isinstance(array, np.ndarray):
+        return array
+    return np.require(array, array.dtype.newbyteorder("="), ["C_CONTIGUOUS", "ALIGNED"])
 
 
 class Weight(NamedTuple):

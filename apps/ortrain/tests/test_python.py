@@ -102,6 +102,7 @@ def test_text_is_generated_piece_by_piece(module, ortrain, tmp_path):
         ("lora", "all", ["all"]),
         ("class_weights", np.array([1, 0.5]), ["1.0,0.5"]),
         ("resume", False, ["false"]),
+        ("resume", np.True_, ["true"]),
     ],
 )
 def test_values_are_spelt_as_on_the_command_line(module, keyword, value, texts):
@@ -141,6 +142,11 @@ def test_errors_have_the_binarys_words(module, ortrain, tmp_path, keywords, flag
     assert said.splitlines()[-1] == f"error: {raised.value}"
 
 
+def test_a_path_is_shown_as_it_was_given(module):
+    with pytest.raises(module.BadInput, match=r"cannot read models/absent\.onnx"):
+        module.inspect("models/absent.onnx")
+
+
 def test_bad_keywords_are_named(module):
     with pytest.raises(module.BadInput, match=r"no option 'epoch'.*epochs"):
         module.run("model.onnx", epoch=2)
@@ -174,10 +180,32 @@ def test_ctrl_c_saves_a_run_that_then_goes_on_to_the_bit(module, tmp_path, capsy
             on_event=lambda event: event["step"] == 4 and signal.raise_signal(signal.SIGINT),
             **job,
         )
-    assert "interrupted, and saved step 4" in capsys.readouterr().err
+    assert "saved step 4; to go on from there, repeat the call with resume=True" in capsys.readouterr().err
     assert module.run("model.onnx", resume=True, **job)["resumed_steps"] == 4
     module.run("model.onnx", data="data.npz", steps=9, output="whole.onnx")
     assert_same_weights("out.onnx", "whole.onnx")
+
+
+def test_an_interrupted_run_names_the_keywords_that_resume_it(module, capsys):
+    job = {"data": "data.npz", "steps": 9, "output": "it's out.onnx"}
+    with pytest.raises(ZeroDivisionError):
+        module.run("model.onnx", on_event=lambda event: 1 / (event["step"] - 4), **job)
+    advice = capsys.readouterr().err.split("repeat the call with ")[1]
+    given = ast.parse(f"run({advice})", mode="eval").body.keywords
+    keywords = {each.arg: ast.literal_eval(each.value) for each in given}
+    assert module.run("model.onnx", **keywords, **job)["resumed_steps"] == 4
+
+
+def test_python_may_exit_while_a_daemon_thread_trains():
+    script = """if True:
+        import itertools, threading, time, numpy, ortrain
+        trainer = ortrain.Trainer("model.onnx", loss="cross-entropy")
+        losses = map(trainer.train, itertools.repeat(dict(numpy.load("data.npz"))))
+        threading.Thread(target=sum, args=[losses], daemon=True).start()
+        while trainer.steps < 3:
+            time.sleep(0.01)
+    """
+    subprocess.run([sys.executable, "-c", script], env=os.environ | {"PYTHONPATH": str(MODULES)}, check=True)
 
 
 def test_other_threads_run_during_a_call_and_ctrl_c_stops_it(module, tmp_path):
@@ -202,7 +230,26 @@ class OnlyDlpack:
         self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
 
 
-@pytest.mark.parametrize("as_given", [np.array, np.asfortranarray, lambda array: OnlyDlpack(array.copy())])
+def with_swapped_bytes(array):
+    return array.astype(array.dtype.newbyteorder())
+
+
+def as_field_of_records(array):
+    records = np.zeros(array.shape, [("flag", "u1"), ("value", array.dtype)])
+    records["value"] = array
+    return records["value"]
+
+
+@pytest.mark.parametrize(
+    "as_given",
+    [
+        np.array,
+        np.asfortranarray,
+        with_swapped_bytes,
+        as_field_of_records,
+        lambda array: OnlyDlpack(array.copy()),
+    ],
+)
 def test_a_trainer_steps_as_numpy_does(module, as_given):
     trainer = module.Trainer("model.onnx", optimizer="sgd", lr=0.5, loss="cross-entropy")
     batch = {name: as_given(array) for name, array in BATCH.items()}
