@@ -198,13 +198,18 @@ def images() -> Files:
         ("WEBP", "RGB", {}),
         ("WEBP", "RGBA", {"lossless": True}),
         *(("PNG", mode, {}) for mode in ["1", "P", "LA", "RGB"]),
-        *(("BMP", mode, {}) for mode in ["P", "RGB", "RGBA"]),
+        *(("BMP", mode, {}) for mode in ["1", "P", "RGB", "RGBA"]),
         *(("TIFF", mode, {"compression": "tiff_lzw"}) for mode in ["1", "P", "RGBA", "CMYK"]),
     ]
     for form, mode, options in forms:
         file = io.BytesIO()
         image.convert(mode).save(file, form, **options)
         yield file.getvalue()
+    # Pillow writes no BMP in runs or bit fields.
+    for bits, compression in [(8, 1), (4, 2), (16, 3)]:
+        header = struct.pack("<IiiHHI20x3I", 40, 4, 2, 1, bits, compression, 0xF800, 0x7E0, 0x1F)
+        pixels = bytes([1, 2, 0, 3, 1, 2, 0, 0, 0, 0, 0, 2, 1, 0, 0, 1])
+        yield b"BM" + struct.pack("<III", 82, 0, 66) + header + pixels
 
 
 def boxes() -> Files:

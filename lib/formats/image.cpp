@@ -42,11 +42,10 @@ Raster8 without_inks(const Raster8& inks) {
 
 class Jpeg {
 public:
-    explicit Jpeg(Bytes file) : file_(file), decoder_(tj3Init(TJINIT_DECOMPRESS), tj3Destroy) {
-        if (!decoder_) throw std::bad_alloc();
+    explicit Jpeg(Bytes file) : file_(file), decoder_(new_decoder()) {
         find_scan();
-        tj3Set(decoder_.get(), TJPARAM_SCANLIMIT, 500);  // each takes a pass over the image
-        check(tj3DecompressHeader(decoder_.get(), unsigned_data(file), file.size()));
+        check(
+            [&](tjhandle decoder) { return tj3DecompressHeader(decoder, unsigned_data(file), file.size()); });
         check_size(size());
         if (get(TJPARAM_PRECISION) != 8) throw bad_input("it is a JPEG of {} bits", get(TJPARAM_PRECISION));
     }
@@ -74,15 +73,26 @@ public:
         int reduction = get(TJPARAM_LOSSLESS) == 1 ? 1 : 8;
         while (reduction > 1 && (height / reduction < at_least.height || width / reduction < at_least.width))
             reduction /= 2;
-        check(tj3SetScalingFactor(decoder_.get(), {1, reduction}));
         Raster8 image({divide_up(height, reduction), divide_up(width, reduction)}, channels());
         const int format = channels() == 1 ? TJPF_GRAY : channels() == 3 ? TJPF_RGB : TJPF_CMYK;
-        check(tj3Decompress8(decoder_.get(), unsigned_data(file_), file_.size(), image.row(0), 0, format));
+        check([&](tjhandle decoder) {
+            tj3SetScalingFactor(decoder, {1, reduction});
+            return tj3Decompress8(decoder, unsigned_data(file_), file_.size(), image.row(0), 0, format);
+        });
         if (format == TJPF_CMYK) return without_inks(image);
         return image;
     }
 
 private:
+    using Decoder = std::unique_ptr<void, void (*)(tjhandle)>;
+
+    static Decoder new_decoder() {
+        Decoder decoder(tj3Init(TJINIT_DECOMPRESS), tj3Destroy);
+        if (!decoder) throw std::bad_alloc();
+        tj3Set(decoder.get(), TJPARAM_SCANLIMIT, 500);  // each takes a pass over the image
+        return decoder;
+    }
+
     int get(int parameter) const { return tj3Get(decoder_.get(), parameter); }
 
     int64_t channels() const {
@@ -90,10 +100,19 @@ private:
         return space == TJCS_GRAY ? 1 : space == TJCS_CMYK || space == TJCS_YCCK ? 4 : 3;
     }
 
-    // Cameras write many harmless faults, and the decoder gets past them with a warning.
-    void check(int status) const {
-        if (status != 0 && tj3GetErrorCode(decoder_.get()) != TJERR_WARNING)
-            throw bad_input("{}", tj3GetErrorStr(decoder_.get()));
+    /// Cameras write many harmless faults, and the decoder gets past them with a warning. But it also calls a
+    /// failure a warning if one came before. Its message is then no longer that of the first warning.
+    template <class Call>
+    void check(const Call& call) const {
+        if (call(decoder_.get()) == 0) return;
+        const std::string reason = tj3GetErrorStr(decoder_.get());
+        if (tj3GetErrorCode(decoder_.get()) == TJERR_WARNING) {
+            const Decoder strict = new_decoder();
+            tj3Set(strict.get(), TJPARAM_STOPONWARNING, 1);
+            call(strict.get());
+            if (reason == tj3GetErrorStr(strict.get())) return;
+        }
+        throw bad_input("{}", reason);
     }
 
     void find_scan() {
@@ -113,7 +132,7 @@ private:
     }
 
     Bytes file_;
-    std::unique_ptr<void, void (*)(tjhandle)> decoder_;
+    Decoder decoder_;
     Orientation orientation_;
     size_t scan_ = 0;
 };

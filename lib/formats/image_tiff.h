@@ -44,13 +44,17 @@ private:
     int64_t bits() const { return tag<uint16_t>(TIFFTAG_BITSPERSAMPLE); }
     int64_t samples() const { return tag<uint16_t>(TIFFTAG_SAMPLESPERPIXEL); }
     bool is_indexed() const;
+    bool is_inverted() const;
     bool is_plain() const;
+    uint16_t extra_kind() const;
     ImageSize block_size() const;
     void check_kind() const;
     Error failure() const;
 
     template <class Sample>
     Raster<Sample> read_samples(int64_t channels) const;
+    template <class Sample>
+    Raster<Sample> read_plain(bool keeps_alpha) const;
     Raster8 read_colours() const;
 
     Stream stream_;

@@ -24,11 +24,20 @@ namespace {
 
 namespace fs = std::filesystem;
 
-Error lacks_length() { return bad_input("it does not say how long it is; save it again"); }
+/// An ID3v2 tag has a header of ten bytes, which ends in the size of the rest, at seven bits a byte.
+std::string_view after_id3_tags(std::string_view file) {
+    constexpr size_t header = 10;
+    while (file.size() >= header && file.starts_with("ID3")) {
+        size_t size = 0;
+        for (const char byte : file.substr(6, 4)) size = size << 7 | (byte & 0x7F);
+        file.remove_prefix(std::min(header + size, file.size()));
+    }
+    return file;
+}
 
-/// LAME and its like state an MP3's length in the first frame.
+/// LAME and its like state an MP3's length in the first frame, after its header and side information.
 bool has_length_tag(std::string_view file) {
-    const std::string_view start = file.substr(0, 1 << 14);
+    const std::string_view start = after_id3_tags(file).substr(0, 4 + 32 + 4);
     return start.find("Xing") != std::string_view::npos || start.find("Info") != std::string_view::npos;
 }
 
@@ -40,11 +49,11 @@ public:
         open(path);
         if (info_.samplerate < lowest_sample_rate || info_.samplerate > highest_sample_rate)
             throw bad_input("its sample rate is {} Hz; resample it", info_.samplerate);
+        if (info_.frames == SF_COUNT_MAX || (is_mpeg() && !has_length_tag(bytes.text())))
+            count_frames(path, std::ssize(bytes.text()));
         if (info_.frames < 1) throw bad_input("it has no samples; remove it");
-        if (info_.frames == SF_COUNT_MAX) throw lacks_length();
-        if (info_.frames > most_samples / info_.channels)
+        if (is_too_long(info_.frames))
             throw bad_input("it has over {} samples; split it into clips", with_commas(most_samples));
-        if (is_mp3() && !has_length_tag(bytes.text())) count_frames(path, std::ssize(bytes.text()));
     }
 
     SoundFacts facts() const { return {info_.frames, info_.samplerate}; }
@@ -70,16 +79,25 @@ public:
     }
 
 private:
-    bool is_mp3() const { return (info_.format & SF_FORMAT_TYPEMASK) == SF_FORMAT_MPEG; }
+    /// In a WAV file too.
+    bool is_mpeg() const {
+        const int codec = info_.format & SF_FORMAT_SUBMASK;
+        return codec >= SF_FORMAT_MPEG_LAYER_I && codec <= SF_FORMAT_MPEG_LAYER_III;
+    }
 
-    /// libsndfile estimates the length of such an MP3 from its first frame, and reads no further than that.
+    bool is_too_long(int64_t frames) const { return frames > most_samples / info_.channels; }
+
+    /// What was written to a pipe has no length in its header. libsndfile estimates an MP3's from its first
+    /// frame, and reads no further than that.
     void count_frames(const fs::path& path, int64_t bytes) {
-        constexpr int64_t block_frames = 1 << 13;
+        const int64_t block_frames = divide_up(int64_t{1} << 14, int64_t{info_.channels});
         std::vector<float> block(block_frames * info_.channels);
         int64_t frames = 0;
-        while (const int64_t count = sf_readf_float(file_.get(), block.data(), block_frames)) frames += count;
+        for (int64_t count = 1; count > 0 && !is_too_long(frames); frames += count)
+            count = sf_readf_float(file_.get(), block.data(), block_frames);
         const int64_t unread = bytes - lseek(descriptor_, 0, SEEK_CUR);
-        if (frames == 0 || (frames == info_.frames && unread > 2048 + bytes / 100)) throw lacks_length();
+        if (frames == info_.frames && unread > 2048 + bytes / 100)
+            throw bad_input("it does not say how long it is; save it again");
         open(path);
         info_.frames = frames;
     }
@@ -115,9 +133,9 @@ Resampler& resampler() {
 }  // namespace
 
 bool has_sound_extension(const fs::path& path) {
-    constexpr std::array<std::string_view, 17> known{".wav", ".flac", ".ogg",  ".oga", ".opus", ".mp3",
-                                                     ".aif", ".aiff", ".aifc", ".au",  ".caf",  ".sph",
-                                                     ".w64", ".m4a",  ".aac",  ".wma", ".amr"};
+    constexpr auto known = std::to_array<std::string_view>(
+        {".aac", ".aif", ".aifc", ".aiff", ".amr",  ".ape", ".au",  ".caf", ".flac", ".m4a",  ".mka", ".mp2",
+         ".mp3", ".oga", ".ogg",  ".opus", ".rf64", ".sph", ".w64", ".wav", ".wave", ".webm", ".wma", ".wv"});
     const std::string extension = text::with_replacement_characters(path.extension().string());
     return std::ranges::count(known, text::lowercase(extension)) > 0;
 }

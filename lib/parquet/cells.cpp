@@ -6,6 +6,7 @@
 #include <arrow/util/float16.h>
 #include <arrow/util/utf8.h>
 
+#include <array>
 #include <cmath>
 
 #include "base/error.h"
@@ -27,6 +28,13 @@ Cell text_at(const arrow::Array& array, int64_t index) {
     if (arrow::util::ValidateUTF8(text)) return {Kind::Text, text};
     if (!arrow::is_string(array.type_id())) return {};
     throw bad_input("its text is not UTF-8; mend it, or drop the row");
+}
+
+/// A duration's unit is the writer's choice, and differs between versions of pandas.
+double seconds_at(const arrow::Array& array, int64_t index) {
+    constexpr std::array<double, 4> per_second{1, 1e3, 1e6, 1e9};
+    const arrow::TimeUnit::type unit = static_cast<const arrow::DurationType&>(*array.type()).unit();
+    return static_cast<double>(as<arrow::DurationArray>(array).Value(index)) / per_second.at(unit);
 }
 
 }  // namespace
@@ -101,7 +109,7 @@ Cell CellMaker::cell_at(const arrow::Array& array, int64_t index) {
         case Id::HALF_FLOAT: return number_at<HalfFloatType>(array, index);
         case Id::FLOAT: return number_at<FloatType>(array, index);
         case Id::DOUBLE: return number_at<DoubleType>(array, index);
-        case Id::DURATION: return number_at<DurationType>(array, index);
+        case Id::DURATION: return spelled(Kind::Number, fmt::to_string(seconds_at(array, index)));
 
         case Id::STRING:
         case Id::BINARY: return text_at<BinaryArray>(array, index);

@@ -41,9 +41,9 @@ bool has_bytes(const arrow::DataType& type) {
            std::ranges::any_of(type.fields(), [](const auto& field) { return has_bytes(*field->type()); });
 }
 
-/// pandas saves an index that has no name under one of its own.
+/// pandas saves each level of an index that has no name under one of its own.
 std::string name_of(const arrow::Field& field) {
-    return field.name() == "__index_level_0__" ? "index" : field.name();
+    return field.name().starts_with("__index_level_") ? "index" : field.name();
 }
 
 void add_columns(const arrow::Field& field, const std::string& prefix,
@@ -78,6 +78,8 @@ public:
 
         parquet::ArrowReaderProperties batches(/*use_threads=*/false);
         batches.set_pre_buffer(false);
+        // Spark's timestamps, which as nanoseconds would wrap around outside the years 1678 to 2261.
+        batches.set_coerce_int96_timestamp_unit(arrow::TimeUnit::MICRO);
         batches.set_batch_size(std::clamp<int64_t>(batch_bytes / row_bytes(), 1, 256));
         reader_ = checked(builder.memory_pool(pool)->properties(batches)->Build());
 
@@ -100,15 +102,18 @@ public:
                metadata_->num_columns() * (read_ahead_bytes + std::min(3 * batch_bytes, 3 * column_bytes()));
     }
 
+    /// Each group of rows has its own dictionaries, which Arrow cannot join within a list or a struct.
     void read_rows(const std::function<void(std::span<Cell>)>& visit) const override {
-        const auto batches = checked(reader_->GetRecordBatchReader());
         int64_t rows = 0;
-        while (const std::shared_ptr<arrow::RecordBatch> batch = checked(batches->Next())) {
-            check(batch->Validate());
-            arrow::ArrayVector arrays;
-            for (const auto& array : batch->columns()) add_arrays(array, arrays);
-            read_batch(arrays, batch->num_rows(), rows, visit);
-            rows += batch->num_rows();
+        for (int group = 0; group < metadata_->num_row_groups(); ++group) {
+            const auto batches = checked(reader_->GetRecordBatchReader({group}));
+            while (const std::shared_ptr<arrow::RecordBatch> batch = checked(batches->Next())) {
+                check(batch->Validate());
+                arrow::ArrayVector arrays;
+                for (const auto& array : batch->columns()) add_arrays(array, arrays);
+                read_batch(arrays, batch->num_rows(), rows, visit);
+                rows += batch->num_rows();
+            }
         }
     }
 

@@ -30,6 +30,12 @@ def seen(ortrain, folder, image, *flags, model="model.onnx", **options):
     return np.load(folder / "seen.npz")["y"][0]
 
 
+def over(image, background):
+    rgba = Image.fromarray(image).convert("RGBA")
+    canvas = Image.new("RGBA", rgba.size, (background, background, background, 255))
+    return np.float32(Image.alpha_composite(canvas, rgba))[..., :3] / 255
+
+
 def save_images(folder, images, name="{}.png", **options):
     """Arrays or Pillow images, numbered from 0."""
     folder.mkdir(parents=True, exist_ok=True)

@@ -65,6 +65,7 @@ CASES = {
     "within a processor": ({"image_processor": {"size": 8, **HALVES}}, 2 * framed(8, 8, Image.BILINEAR) - 1),
     "of sound": ({"feature_size": 80, "do_normalize": True, "sampling_rate": 16000}, PHOTO / 255),
     **{f"filter {n}": ({"size": 11, "resample": n}, framed(11, 11, n)) for n in range(6)},
+    "nearest, between two pixels": ({"size": 18, "resample": 0}, framed(18, 18, Image.NEAREST)),
 }
 
 

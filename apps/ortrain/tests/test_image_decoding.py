@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from data_checks import refusal, save_probe
-from image_checks import save_classes, save_mirror, seen
+from image_checks import over, save_classes, save_mirror, seen
 from PIL import Image
 from small_models import integers
 
@@ -20,12 +20,6 @@ STROKE[2:4, 1:9], STROKE[4, 1:9] = 255, 100
 
 def inked(*colour):
     return np.dstack([np.full_like(STROKE, level) for level in colour] + [STROKE])
-
-
-def over(image, background):
-    rgba = Image.fromarray(image).convert("RGBA")
-    canvas = Image.new("RGBA", rgba.size, (background, background, background, 255))
-    return np.float32(Image.alpha_composite(canvas, rgba))[..., :3] / 255
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Parquet as pyarrow and Hugging Face's datasets write it reads as the same records in JSON do."""
 
+import datetime
 import decimal
 import json
 import random
@@ -29,19 +30,35 @@ def save(path, columns, names=None, **options):
 @pytest.mark.parametrize("compression", ["none", "snappy", "zstd"])
 def test_every_kind_of_column_is_read(ortrain, tmp_path, compression):
     numbers = {kind: np.array(SIZES, kind) for kind in ("i1", "u2", "i8", "f2", "f4", "f8")}
+    colours = pa.array(["red", "blue", "green", "red"]).dictionary_encode()
     columns = numbers | {
         "price": [decimal.Decimal(size) / 4 for size in SIZES],
         "box": [{"sides": {"width": size}} for size in SIZES],
         "pair": pa.array([[size, -size] for size in SIZES], pa.list_(pa.float32(), 2)),
-        "colour": pa.array(["red", "blue", "green", "red"]).dictionary_encode(),
+        "wait": pa.array([size * 10**9 for size in SIZES], pa.duration("ns")),
+        "delay": pa.array([size * 10**6 for size in SIZES], pa.duration("us")),
+        "colour": colours,
+        "paint": pa.StructArray.from_arrays([colours], ["colour"]),
         "label": pa.array([b"z", b"x", b"y", b"x"], pa.large_binary()),
         "__index_level_0__": [7, 3, 5, 1],
+        "__index_level_1__": [2, 4, 8, 6],
     }
     save(tmp_path / "table.parquet", columns, compression=compression, row_group_size=3)
     sizes = np.array(SIZES, "f4")
-    x = np.column_stack([*[sizes] * 6, sizes / 4, sizes, sizes, -sizes, np.eye(3)[[2, 0, 1, 2]]]).astype("f4")
-    save_probe(tmp_path, [13], 3)
+    hot = np.eye(3)[[2, 0, 1, 2]]
+    x = np.column_stack([*[sizes] * 6, sizes / 4, sizes, sizes, -sizes, sizes, sizes, hot, hot]).astype("f4")
+    save_probe(tmp_path, [18], 3)
     assert_reads_as(ortrain, tmp_path, ["--data", "table.parquet", *RAW], x=x, labels=np.array(CLASSES))
+
+
+def test_sparks_timestamps_may_lie_in_any_year(ortrain, tmp_path):
+    dates = [datetime.datetime(year, 1, 1) for year in (1600, 2000, 2020, 9999)]
+    options = {"use_deprecated_int96_timestamps": True, "store_schema": False}
+    save(tmp_path / "table.parquet", {"day": dates, "label": CLASSES}, **options)
+    save_probe(tmp_path, [1], 3)
+    ortrain("run", "model.onnx", *ONE_STEP, "--data", "table.parquet", "-o", "out.onnx")
+    days = [(date - datetime.datetime(1970, 1, 1)).days for date in dates]
+    assert preprocessing_of(tmp_path / "out.onnx")["features"][0]["mean"] == pytest.approx(np.mean(days))
 
 
 def test_conversations_read_as_in_json(ortrain, tmp_path):

@@ -62,6 +62,7 @@ def test_a_tone_keeps_its_pitch_at_any_rate(ortrain, tmp_path, monkeypatch, rate
         ("flac -s tone.wav -o", "tone.flac", 0, 0),
         ("lame --quiet -b 64 tone.wav", "tone.mp3", 0, 0.05),
         ("lame --quiet -t -V 2 tone.wav", "untagged.mp3", 1105, 0.05),
+        ("lame --quiet -t -V 2 --id3v2-only --tt Information tone.wav", "titled.mp3", 1105, 0.05),
     ],
 )
 def test_compressed_sounds_have_their_own_length(ortrain, tmp_path, encoder, name, delay, error):
@@ -71,6 +72,15 @@ def test_compressed_sounds_have_their_own_length(ortrain, tmp_path, encoder, nam
     seen = seen_by_model(ortrain, tmp_path, "t", "--data", name, *RATE)[0][delay:]
     assert len(tone) <= len(seen) <= len(tone) + 2 * delay
     np.testing.assert_allclose(seen[5000:19000], tone[5000:19000], rtol=0, atol=error)
+
+
+def test_a_flac_from_a_pipe_is_counted(ortrain, tmp_path):
+    samples = noise(9000)
+    raw = "--force-raw-format --endian=little --sign=signed --channels=1 --bps=16 --sample-rate=16000"
+    piped = subprocess.check_output(["flac", "-s", "-c", *raw.split(), "-"], input=samples.tobytes())
+    (tmp_path / "piped.flac").write_bytes(piped)
+    seen = seen_by_model(ortrain, tmp_path, "t", "--data", "piped.flac", *RATE)
+    np.testing.assert_array_equal(seen, samples.T / 32768)
 
 
 def test_whispers_features_follow_the_models_files(ortrain, tmp_path):
@@ -113,6 +123,9 @@ def test_what_is_no_usable_sound_is_named(ortrain, tmp_path):
     save_classes(tmp_path, [40, 40, 40])
     assert "--sample-rate HZ" in refusal(ortrain, "--data", "data")
     assert "have no labels" in refusal(ortrain, "--data", "data/yes", *RATE)
+    (tmp_path / "data/yes/3.webm").write_bytes(b"\x1a\x45\xdf\xa3" + bytes(99))
+    assert_says(refusal(ortrain, *SOUNDS), "yes/3.webm", "save it as WAV")
+    (tmp_path / "data/yes/3.webm").unlink()
     bad = tmp_path / "data/yes/2.wav"
 
     def header(samples, kind=1, size=2, rate=16000):

@@ -57,12 +57,12 @@ public:
     /// For `count` of the outputs, from `first`.
     Filter(Resample resample, int64_t inputs, int64_t outputs, int64_t first, int64_t count) {
         const double scale = static_cast<double>(inputs) / static_cast<double>(outputs);
+        if (resample == Resample::Nearest) {
+            add_nearest(scale, inputs, first, count);
+            return;
+        }
         for (int64_t output = first; output < first + count; ++output) {
             const double centre = (static_cast<double>(output) + 0.5) * scale;
-            if (resample == Resample::Nearest) {
-                add(std::min(static_cast<int64_t>(centre), inputs - 1), std::array{1.0});
-                continue;
-            }
             const double widening = std::max(scale, 1.0);
             const double radius = support_of(resample) * widening;
             const int64_t start = std::max<int64_t>(std::llround(centre - radius), 0);
@@ -82,6 +82,14 @@ public:
     }
 
 private:
+    /// Pillow adds up its steps, and their rounding decides for a centre that lies between two inputs.
+    void add_nearest(double scale, int64_t inputs, int64_t first, int64_t count) {
+        double centre = scale / 2;
+        for (int64_t output = 0; output < first + count; ++output, centre += scale) {
+            if (output >= first) add(std::min(static_cast<int64_t>(centre), inputs - 1), std::array{1.0});
+        }
+    }
+
     void add(int64_t first, std::span<const double> heights) {
         const double total = std::accumulate(heights.begin(), heights.end(), 0.0);
         for (const double height : heights)
