@@ -70,7 +70,9 @@ int64_t room_for_snapshots(const fs::path& folder) {
 bool copy_pages(std::span<std::byte> rest, int descriptor) {
     constexpr size_t piece_bytes = 2 << 20;
     while (!rest.empty()) {
-        const ssize_t written = write(descriptor, rest.data(), std::min(rest.size(), piece_bytes));
+        const std::span<std::byte> piece = rest.first(std::min(rest.size(), piece_bytes));
+        fault_in(piece);
+        const ssize_t written = write(descriptor, piece.data(), piece.size());
         if (written <= 0) return false;
         madvise(rest.data(), written, MADV_DONTNEED);
         rest = rest.subspan(written);
@@ -119,6 +121,12 @@ std::span<std::byte> mapping_around(const std::byte* address) {
     if (next == watched().mappings.begin()) return {};
     const std::span<std::byte> mapping = std::prev(next)->second.bytes;
     return std::less()(address, std::to_address(mapping.end())) ? mapping : std::span<std::byte>();
+}
+
+void fault_in(std::span<const std::byte> bytes) {
+    constexpr int populate_read = 22;  // MADV_POPULATE_READ, which Linux refuses harmlessly before 5.14
+    const size_t lead = reinterpret_cast<uintptr_t>(bytes.data()) % sysconf(_SC_PAGESIZE);
+    madvise(const_cast<std::byte*>(bytes.data()) - lead, lead + bytes.size(), populate_read);
 }
 
 void check_mapped_files() {

@@ -29,6 +29,9 @@ void unwatch_mapping(const std::byte* start);
 /// The whole mapping that the address lies in, or else nothing.
 std::span<std::byte> mapping_around(const std::byte* address);
 
+/// Maps the pages in at once. write() is several times slower where it meets one that is not.
+void fault_in(std::span<const std::byte> bytes);
+
 /// Throws an Error that names a file that was rewritten while it was mapped. It costs a stat() for each
 /// mapping that has no snapshot.
 void check_mapped_files();
