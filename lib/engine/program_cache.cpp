@@ -150,7 +150,7 @@ void ProgramCache::choose_trained(const Objective& objective, const Backward& ba
     };
     std::vector<Backward::Gradient> gradients = backward.parameters;
     std::ranges::stable_partition(gradients, decays);
-    const Names head = fresh_head(*task_);
+    const Names head = fresh_head(task_->model, task_->targets);
     for (const Backward::Gradient& each : gradients) {
         const std::string& name = label_of(each.source);
         recipe_.trained.push_back({each.source, decays(each), std::ranges::count(head, name) > 0,

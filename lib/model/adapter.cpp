@@ -49,7 +49,7 @@ bool is_never_called(const std::string& module, const Model& model) {
 
 /// The head that goes with the adapters. One that the model came with does only where it is trained.
 std::optional<NewHead> saved_head(const ModelSetup& setup) {
-    const std::optional<NewHead> head = head_to_learn(setup);
+    const std::optional<NewHead> head = head_to_learn(setup.model, setup.targets);
     const auto is_trained = [&](const std::string& name) { return setup.trained.contains(name); };
     return head && (setup.model.new_head() || std::ranges::any_of(head->tensors(), is_trained))
                ? head

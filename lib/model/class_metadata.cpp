@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/wording.h"
 #include "data/class_list.h"
 #include "data/encoders/classes.h"
 #include "data/numbers.h"
@@ -11,7 +12,6 @@ namespace ortrain {
 namespace {
 
 using Json = nlohmann::json;
-using Names = std::vector<std::string>;
 
 bool is_among(std::string_view key, std::initializer_list<std::string_view> keys) {
     std::string bare = folded(key.substr(key.rfind('.') + 1));

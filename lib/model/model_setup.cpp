@@ -62,7 +62,7 @@ std::set<std::string> choose_trained(const ModelSetup& setup) {
     const Names fresh = fresh_weights(setup.model);
     std::set<std::string> trained(fresh.begin(), fresh.end());
     if (!settings.lora.empty() && !settings.ties.as_version_1)
-        std::ranges::copy(fresh_head(setup), std::inserter(trained, trained.end()));
+        std::ranges::copy(fresh_head(setup.model, setup.targets), std::inserter(trained, trained.end()));
     for (const std::string& pattern : trains_all(settings) ? Names{"*"} : settings.train) {
         for (const std::string& name : chosen_by(pattern, weights)) trained.insert(name);
     }

@@ -132,30 +132,30 @@ bool is_as_initialised(const LastLayer& last) {
 
 }  // namespace
 
-std::optional<NewHead> head_to_learn(const ModelSetup& setup) {
-    if (const NewHead* head = setup.model.new_head()) return *head;
-    if (setup.targets.empty()) return std::nullopt;
-    const Layers layers(setup.model.graph());
-    const std::optional<LastLayer> last = last_layer(setup.targets.front(), layers);
+std::optional<NewHead> head_to_learn(const Model& model, const Names& targets) {
+    if (const NewHead* head = model.new_head()) return *head;
+    if (targets.empty()) return std::nullopt;
+    const Layers layers(model.graph());
+    const std::optional<LastLayer> last = last_layer(targets.front(), layers);
     if (!last) return std::nullopt;
     const auto& [layer, bias] = *last;
-    if (!is_own_parameter(layer.weight, setup.model) || !is_own_parameter(bias, setup.model) ||
-        !is_as_initialised(*last) || !is_pretrained(setup))
+    if (!is_own_parameter(layer.weight, model) || !is_own_parameter(bias, model) ||
+        !is_as_initialised(*last) || !is_pretrained(model))
         return std::nullopt;
-    return NewHead{setup.targets.front(), layers.module_name(layer), layer.weight.name(), bias.name(),
+    return NewHead{targets.front(), layers.module_name(layer), layer.weight.name(), bias.name(),
                    layer.by_rows};
 }
 
-Names fresh_head(const ModelSetup& setup) {
-    const std::optional<NewHead> head = head_to_learn(setup);
+Names fresh_head(const Model& model, const Names& targets) {
+    const std::optional<NewHead> head = head_to_learn(model, targets);
     return head ? head->tensors() : Names();
 }
 
-bool is_pretrained(const ModelSetup& setup) {
-    if (is_quantized(setup.model.graph())) return true;
-    const Names fresh = fresh_weights(setup.model);
+bool is_pretrained(const Model& model) {
+    if (is_quantized(model.graph())) return true;
+    const Names fresh = fresh_weights(model);
     std::vector<Tensor> matrices;
-    for (const Weight& weight : setup.model.weights()) {
+    for (const Weight& weight : model.weights()) {
         if (weight.role == Weight::Role::Parameter && !weight.tie && is_matrix(weight.value) &&
             std::ranges::count(fresh, weight.name) == 0)
             matrices.push_back(weight.value);

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <array>
 #include <utility>
+#include "base/wording.h"
 
 namespace ortrain {
 namespace {
 
-using Names = std::vector<std::string>;
 using Attributes = decltype(OnnxNode::attributes);
 
 constexpr std::string_view microsoft = "com.microsoft";

@@ -55,8 +55,8 @@ Evidence evidence_of(const TrainingPlan& plan, int64_t step_count) {
                  std::max<int64_t>(elements, 1)}};
     };
     const bool has_adapters = !task.model.adapters().empty();
-    return {.body = group(
-                body, !has_adapters && (is_trained(task.model) || is_pretrained(task) || has_skill(plan))),
+    return {.body = group(body, !has_adapters &&
+                                    (is_trained(task.model) || is_pretrained(task.model) || has_skill(plan))),
             .head = group(head, false),
             .has_adapters = has_adapters,
             .is_convolutional = is_convolutional(task.model.graph()),

@@ -35,7 +35,7 @@ void check_options(const TrainingPlan& plan, const LoopOptions& options) {
     if (options.checkpoint.empty() && (options.resume || options.save_every))
         throw bad_input("{} needs a folder; add --checkpoint DIR",
                         options.resume ? "--resume" : "--save-every");
-    if (options.recipe.head_rate && fresh_head(plan.task()).empty())
+    if (options.recipe.head_rate && fresh_head(plan.task().model, plan.task().targets).empty())
         throw bad_input("--head-lr is the rate of a new head; add --new-head, or leave it out");
     if (options.eval_every && !plan.inference())
         throw bad_input("--eval-every needs something to validate on; add --val-split or --val-data");

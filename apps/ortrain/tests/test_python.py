@@ -196,7 +196,7 @@ def test_an_interrupted_run_names_the_keywords_that_resume_it(module, capsys):
     assert module.run("model.onnx", **keywords, **job)["resumed_steps"] == 4
 
 
-def test_python_may_exit_while_a_daemon_thread_trains():
+def test_python_may_exit_while_a_daemon_thread_trains(module):
     script = """if True:
         import itertools, threading, time, numpy, ortrain
         trainer = ortrain.Trainer("model.onnx", loss="cross-entropy")

@@ -235,7 +235,10 @@ OPERATORS = [
          ws=scales(5), z=ZERO, wz=octets(5), b="5"),
     *(Case("y = com.microsoft.MatMulIntegerToFloat(x, w, s, ws, z, z, b)", x=BYTES, w=octets(4, 3), s=s,
            ws=ws, z=ZERO, b=normal(3))
-      for s, ws in [(scales(3), ONE), (scales(2, 3, 1), scales(3)), (ONE, scales(1, 3))]),
+      for s, ws in [(scales(3), ONE), (ONE, scales(1, 3))]),
+    # Without a bias, which onnxruntime would scale along with each row.
+    Case("y = com.microsoft.MatMulIntegerToFloat(x, w, s, ws, z, z)", x=BYTES, w=octets(4, 3),
+         s=scales(2, 3, 1), ws=scales(3), z=ZERO),
     Case("y = com.microsoft.QAttention<num_heads=2>(x, w, b, s, ws, mask, z, z)", x=BYTES, w=octets(4, 12),
          b=normal(12), s=ONE, ws=0.005, z=ZERO, mask=np.int32([[1, 1, 0], [1, 1, 1]])),
     Case('y, lengths = com.microsoft.QEmbedLayerNormalization<epsilon=1e-5>(ids, "", words, places, "", g, b,'

@@ -74,7 +74,7 @@ bool fits_raw_columns(const Task& task, const Examples& standardised, std::span<
     const double luck = std::clamp(12.0 / trial.examples(), 0.05, 0.99);
     const bool is_spoilt = skill > 0.5 ? raw < 0.8 * scaled : 1 - scaled / baseline < skill / 4;
     // The labels of a model that is being tuned may have drifted too far for any skill.
-    return (skill > luck && is_spoilt) || (raw < scaled / 2 && is_pretrained(task));
+    return (skill > luck && is_spoilt) || (raw < scaled / 2 && is_pretrained(task.model));
 }
 
 }  // namespace ortrain

@@ -25,7 +25,7 @@ bool makes_images(const ImageTask& model) {
 }
 
 Choice from_weights(const ImageTask& model) {
-    const bool is_trained = is_pretrained(model.task);
+    const bool is_trained = is_pretrained(model.task.model);
     if (const auto shown = shown_by_batch_norm(model)) return {*shown, "suits the model's first batch norm"};
     if (const auto shown = shown_by_loss(model, is_trained))
         return {*shown, "suits the model's loss on a sample"};

@@ -3,13 +3,12 @@
 #include <fmt/ranges.h>
 
 #include "base/glob.h"
+#include "base/wording.h"
 #include "onnx/edits/layers.h"
 #include "onnx/weights/values.h"
 
 namespace ortrain {
 namespace {
-
-using Names = std::vector<std::string>;
 
 constexpr std::string_view a_ending = ".lora_A";
 constexpr std::string_view b_ending = ".lora_B";
