@@ -17,6 +17,7 @@
 #include "data/sources/json_records.h"
 #include "data/sources/parquet_records.h"
 #include "data/sources/text_lines.h"
+#include "data/sources/word_rows.h"
 #include "formats/text_file.h"
 
 namespace ortrain {
@@ -47,12 +48,12 @@ ExpectedColumns expected_columns(const Reading& reading) {
         add(expected.chosen, Names{text->prompt_column, text->response_column});
     }
     for (const FieldSpec& field : reading.needs.extra) expected.usual.push_back(field.name);
-    if (reading.needs.takes_words) add(expected.usual, Names{"tokens", "words"});
+    if (reading.needs.takes_words) add(expected.usual, word_column_names);
     if (takes_text(reading)) {
         add(expected.usual, text_column_names);
         add(expected.usual, prompt_column_names);
         add(expected.usual, response_column_names);
-        add(expected.usual, Names{"instruction", "chosen"});
+        add(expected.usual, Names{"instruction", "chosen", "anchor", "sentence1"});
     }
     return expected;
 }
@@ -80,9 +81,13 @@ bool is_conll(const fs::path& path, std::string_view text, const Reading& readin
     if (is_named_so && !reading.needs.takes_words && has_other_task)
         throw bad_input("it is CoNLL, with a tag for each word; add --task tag");
     if (is_named_so || !reading.needs.takes_words) return reading.needs.takes_words;
+    const auto starts_with = [&](const Names& names) {
+        return has_column_among(text.substr(0, text.find('\n')), names);
+    };
     const bool has_header =
         has_extension(path, {".tsv"}) &&
-        has_column_among(text.substr(0, text.find('\n')), Names{"tokens", "words", "text"});
+        (starts_with({"tokens", "words", "text"}) ||
+         (starts_with({"token", "word"}) && starts_with({tag_column_names.begin(), tag_column_names.end()})));
     if (has_header || has_extension(path, {".csv"})) return false;
     return reading.wants_labels() || ConllRecords::fits(text);
 }

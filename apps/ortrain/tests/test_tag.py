@@ -115,6 +115,12 @@ LAYOUTS = {
     "ud.conllu": conll("{0}\t{1}\t_\t{2}" + "\t_" * 6, before="#sent_id = 1\n1-2\tboth" + "\t_" * 8 + "\n"),
     "lists.jsonl": "\n".join(json.dumps({"id": 1, "tokens": w, "ner_tags": t}) for w, t in [*DATA, ([], [])]),
     "spaced.csv": "words,tags\n" + "".join(f'"{" ".join(w)}",{" ".join(t)}\n' for w, t in DATA),
+    "headed.tsv": "Word\tTag\n" + conll("{1}\t{2}"),
+    "gaps.csv": "tokens,tags\n" + conll('"{1}",{2}').replace("\n\n", "\n,\n"),
+    "ids.csv": "sentence_id,words,labels\n"
+    + "".join(f'{n},"{w}",{t}\n' for n, each in enumerate(DATA) for w, t in zip(*each, strict=True)),
+    "first.csv": "Sentence #,Word,Tag\n"
+    + "".join(f"Sentence: {n}" + conll(',"{1}",{2}', [each]) for n, each in enumerate(DATA)),
 }
 
 
@@ -213,6 +219,7 @@ def test_arrays_and_a_training_graph_take_a_label_for_each_token(ortrain, tmp_pa
         ("a.jsonl", '\n{"tokens": ["ant", "bee"], "tags": ["O"]}', ["line 2", "2 words but 1 tag"]),
         ("a.jsonl", '{"tokens": ["ant", null], "tags": ["O", "O"], "id": 1}', ["line 1", "item 2"]),
         ("a.jsonl", '{"text": "ant", "label": 1}', ["'tokens'", "'ner_tags'", "'text', 'label'"]),
+        ("a.csv", "words,tags\nant,O\nbee,O\n", ["one word in each row", "'sentence_id'"]),
         ("a.csv", "tokens,tags\n['ant'],['O']\n", ["line 2", "JSON Lines"]),
     ],
 )

@@ -6,6 +6,7 @@
 #include "data/encoders/classes.h"
 #include "data/encoders/text_columns.h"
 #include "data/encoders/windows.h"
+#include "data/sources/word_rows.h"
 #include "data/words.h"
 #include "text/pattern.h"
 
@@ -14,9 +15,6 @@ namespace {
 
 using Words = std::vector<std::string_view>;
 
-constexpr std::array<std::string_view, 2> word_column_names{"tokens", "words"};
-constexpr std::array<std::string_view, 6> tag_column_names{"ner_tags", "tags",     "labels",
-                                                           "ner",      "pos_tags", "upos"};
 constexpr int32_t no_label = -100;
 
 /// As the flag says, as in training, or by a usual name.
@@ -98,7 +96,10 @@ private:
     const Tokenizer::Ids& ids_of(std::string_view word);
     Tensor word_starts() const;
 
-    const Records& records_;
+    const Records& records() const { return sentences_ ? *sentences_ : source_; }
+
+    const Records& source_;
+    std::unique_ptr<Records> sentences_;  ///< where the source has a row for each word
     Reading& reading_;
     Windows windows_;
     size_t room_;
@@ -115,7 +116,7 @@ private:
 };
 
 TagEncoder::TagEncoder(const Records& records, Reading& reading)
-    : records_(records), reading_(reading), windows_(reading), room_(windows_.room(false)) {
+    : source_(records), reading_(reading), windows_(reading), room_(windows_.room(false)) {
     Preprocessing& settled = reading.settled;
     tag_column_ = find_column(records, "--label-column",
                               reading.wants_labels() ? reading.options.label_columns : Names(),
@@ -132,6 +133,8 @@ TagEncoder::TagEncoder(const Records& records, Reading& reading)
     is_running_text_ = !tag_column_ && records.find_any(text_column_names) == words &&
                        !records.find_any(tag_column_names) &&
                        settled.text->columns != records.names({word_column_});
+    if (!is_running_text_) sentences_ = join_word_rows(records, word_column_, tag_column_.has_value());
+    if (sentences_) reading.note("each row is one word, and the rows are joined into sentences");
     if (!tag_column_) return;
     settled.text->columns = {records.names()[word_column_]};
     settled.label_columns = {records.names()[*tag_column_]};
@@ -142,14 +145,14 @@ TagEncoder::TagEncoder(const Records& records, Reading& reading)
 Words TagEncoder::words_at(const Records::Row& row) const {
     const Cell& cell = row.cells[word_column_];
     return is_running_text_ && !cell.text.empty() ? words_in(cell.text)
-                                                  : items_of(records_, row, word_column_);
+                                                  : items_of(records(), row, word_column_);
 }
 
 void TagEncoder::number_tags() {
     Names places;
-    records_.scan([&](const Records::Row& row) {
+    records().scan([&](const Records::Row& row) {
         const Words words = words_at(row);
-        const Words tags = items_of(records_, row, *tag_column_);
+        const Words tags = items_of(records(), row, *tag_column_);
         if (words.size() != tags.size()) {
             throw bad_input("line {}: it has {} but {}; give each word one tag, and O where it has no other",
                             row.line, counted(std::ssize(words), "word"), counted(std::ssize(tags), "tag"));
@@ -179,7 +182,7 @@ const Tokenizer::Ids& TagEncoder::ids_of(std::string_view word) {
 
 void TagEncoder::add_sentence(const Records::Row& row) {
     const Words words = words_at(row);
-    const Words tags = tag_column_ ? items_of(records_, row, *tag_column_) : Words(words.size());
+    const Words tags = tag_column_ ? items_of(records(), row, *tag_column_) : Words(words.size());
     if (words.empty()) return reading_.left_out.add(row.number);
     try {
         windows_.begin_record(row.line);
@@ -225,7 +228,7 @@ Tensor TagEncoder::word_starts() const {
 
 void TagEncoder::run() {
     if (tag_column_) number_tags();
-    records_.scan([&](const Records::Row& row) { add_sentence(row); });
+    records().scan([&](const Records::Row& row) { add_sentence(row); });
     if (const int64_t empty = reading_.left_out.size(); empty > 0)
         reading_.note("sentences with no words are left out: {}", empty);
     windows_.finish("sentence", tag_column_ ? "labels" : "", no_label);
