@@ -92,12 +92,18 @@ Records::Columns compared_columns(const Records& records, const Reading& reading
     const bool as_trained =
         reading.use == DataUse::HeldOut && trained.size() > 1 && std::ranges::all_of(trained, is_there);
     const bool is_named = !given.empty() || as_trained;
-    const Records::Columns columns =
-        is_named ? records.require_all(given.empty() ? trained : given, "--text-column")
-                 : text_columns(records, reading);
+    Records::Columns columns = is_named
+                                   ? records.require_all(given.empty() ? trained : given, "--text-column")
+                                   : text_columns(records, reading);
     const auto is_negative = [&](size_t column) {
         return folded(records.names()[column]).starts_with("neg");
     };
+    // Sorted keys put 'negative' before 'positive', and that before 'query'.
+    const auto place = [&](size_t column) {
+        const std::string name = folded(records.names()[column]);
+        return name == "anchor" || name == "query" ? 0 : is_negative(column) ? 2 : 1;
+    };
+    if (!is_named) std::ranges::stable_sort(columns, {}, place);
     if (columns.size() >= 2 &&
         (is_named || columns.size() <= 3 || std::all_of(columns.begin() + 2, columns.end(), is_negative)))
         return columns;
@@ -156,6 +162,7 @@ void encode(const Records& records, double max_score, Reading& reading) {
     const std::optional<size_t> score = score_column(records, reading);
     if (!score) {
         reading.note("the anchor is {}, and its positive {}", shown(names[0]), shown(names[1]));
+        if (names.size() > 2) reading.note("the negatives are in {}", listed(std::span(names).subspan(2)));
         return encode_document_ids(records, std::span(columns).subspan(1), reading);
     }
     if (columns.size() > 2)

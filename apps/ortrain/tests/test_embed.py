@@ -99,6 +99,21 @@ def test_each_anchor_meets_all_the_negatives(negatives, ortrain, tmp_path):
     assert_descends(ortrain, tmp_path, ["encoder", "--data", "triplets.csv"], loss, **ENCODER)
 
 
+@pytest.mark.parametrize("anchor", ["anchor", "query"])
+def test_sorted_keys_keep_their_roles(anchor, ortrain, tmp_path):
+    columns = {anchor: ANCHORS, "positive": POSITIVES, "negative": NEGATIVES}
+    save_table(tmp_path / "pairs.jsonl", **dict(sorted(columns.items())))
+    notes = assert_descends(ortrain, tmp_path, JOB, ranking_loss(ANCHORS, POSITIVES, NEGATIVES), **ENCODER)
+    assert "the negatives are in 'negative'" in notes
+
+
+def test_a_row_of_groups_above_the_header_is_skipped(ortrain, tmp_path):
+    table = tmp_path / "scored.csv"
+    save_table(table, sentence1=ANCHORS, sentence2=POSITIVES, score=SCORES / 5)
+    table.write_text("Texts,,Rating\n" + table.read_text())
+    assert_descends(ortrain, tmp_path, ["encoder", "--data", table], scoring_loss(SCORES / 5), **ENCODER)
+
+
 @pytest.mark.parametrize(
     ("flags", "texts"),
     [
