@@ -131,6 +131,7 @@ std::optional<Parts> read_parts(Scanner text) {
     for (; !text.is_done(); text.skip_all(" -/.,")) {
         if (const Number number = text.number(); number.digits > 0) {
             parts.numbers.push_back(number);
+            for (const std::string_view unit : {"年", "月", "日", "년", "월", "일"}) text.skip(unit);
         } else if (const std::string_view word = text.word(); word == "q") {
             const int quarter = text.number(1).value;
             if (quarter < 1 || quarter > 4) return std::nullopt;

@@ -121,7 +121,8 @@ std::optional<bool> read_truth(std::string_view cell) {
 }
 
 bool is_missing(std::string_view cell) {
-    return is_any_of(cell, {"", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-"});
+    return is_any_of(cell, {"", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-", "--", "–", "—", ".",
+                            "<na>", "nat", "\\n"});
 }
 
 }  // namespace ortrain

@@ -38,6 +38,22 @@ def test_raw_numbers_are_filled_with_their_mean(ortrain, tmp_path):
     )
 
 
+@pytest.mark.parametrize("gap", ["<NA>", "\\N", ".", "--", "\u2014", "NaT"])
+def test_each_programs_word_for_a_gap(ortrain, tmp_path, gap):
+    save_probe(tmp_path, FILLED.shape[1:], 1)
+    (tmp_path / "data.csv").write_text(GAPS.replace("NA", gap))
+    assert_reads_as(ortrain, tmp_path, DATA, x=np.float32(FILLED), labels=LABELS)
+
+
+def test_pythons_nan_in_json_is_a_gap(ortrain, tmp_path):
+    save_probe(tmp_path, (3,), 1)
+    rows = [(20, "NaN"), ("NaN", "NaN"), (50, "Naan"), ("NaN", "Naan")]
+    lines = [f'{{"a": {a}, "b": "{b}", "y": {y}}}\n' for (a, b), [y] in zip(rows, LABELS, strict=True)]
+    (tmp_path / "data.jsonl").write_text("".join(lines))
+    x = np.float32([[-1, 1, 0], [0, 1, 0], [1, 0, 1], [0, 0, 1]])
+    assert_reads_as(ortrain, tmp_path, ["--data", "data.jsonl"], x=x, labels=LABELS)
+
+
 def test_labels_and_lists_are_never_filled(ortrain, tmp_path):
     save_probe(tmp_path, (2,), 1)
     (tmp_path / "data.csv").write_text("a,b,label\n1,2,0.5\n3,4,\n")
@@ -55,6 +71,8 @@ FORMS = [
     "%m/%d/%Y %I:%M %p",
     "%d-%b-%y",
     "%A, %B %d, %Y",
+    "%Y年%m月%d日 %H:%M",
+    "%Y년 %m월 %d일",
     "%b %Y",
     "%Y-%m",
 ]

@@ -35,16 +35,19 @@ bool holds_dates(std::span<const std::string> words) {
 
 /// One way to settle what a table leaves open.
 struct Choices {
-    bool keys;    ///< columns such as "id" are features
-    bool binary;  ///< two categories take one entry
-    bool merged;  ///< 'Bern' and 'BERN' are one category
-    bool dates;   ///< are amounts, and not categories
-    bool flags;   ///< columns with missing values take one more entry
+    bool keys;       ///< columns such as "id" are features
+    bool binary;     ///< two categories take one entry
+    bool merged;     ///< 'Bern' and 'BERN' are one category
+    bool dates;      ///< are amounts, and not categories
+    bool flags;      ///< columns with missing values take one more entry
+    bool constants;  ///< a column with the same word in every row is a feature
 };
 
 Features encoded(Features features, Choices choices) {
     std::erase_if(features, [&](const Feature& feature) {
-        return feature.width() == 0 || (!choices.keys && is_key(feature));
+        const bool is_constant = feature.encoding == OneHot && feature.width() == 1 && !feature.flagged;
+        return feature.width() == 0 || (!choices.keys && is_key(feature)) ||
+               (!choices.constants && is_constant);
     });
     for (Feature& feature : features) {
         feature.flagged &= choices.flags;
@@ -63,19 +66,21 @@ void note_left_out(const Features& all, const Features& kept, Reading& reading) 
         if (std::ranges::count(kept, feature.column, &Feature::column) == 0) names.push_back(feature.column);
     }
     if (!names.empty())
-        reading.note("left out as keys or as empty: {}; --feature-column chooses the features",
+        reading.note("left out as keys, as empty or as constant: {}; --feature-column chooses the features",
                      listed(names));
 }
 
-/// The likeliest first.
-std::vector<Choices> all_choices(bool keeps_keys) {
+/// The likeliest first. Columns that the user has named are all kept.
+std::vector<Choices> all_choices(bool are_named) {
     std::vector<Choices> all;
-    for (const bool keys : {keeps_keys, true}) {
+    for (const bool keys : {are_named, true}) {
         for (const bool dates : {true, false}) {
             for (const bool merged : {true, false}) {
                 for (const bool binary : {false, true}) {
-                    for (const bool flags : {true, false})
-                        all.push_back({keys, binary, merged, dates, flags});
+                    for (const bool constants : {true, are_named}) {
+                        for (const bool flags : {true, false})
+                            all.push_back({keys, binary, merged, dates, flags, constants});
+                    }
                 }
             }
         }

@@ -143,7 +143,13 @@ void TableLabels::order_as_classes() {
 void TableLabels::add(const Records::Row& row) {
     for (const size_t column : columns_) {
         if (named_) {
-            labels_.elements<int64_t>()[filled_++] = names_.add(records_.word(row, column));
+            const std::string_view label = records_.word(row, column);
+            if (label.ends_with(']') && (label.starts_with("['") || label.starts_with("[\""))) {
+                throw bad_input(
+                    "line {}: {} is {}, a list that was saved as text; save the data as JSON Lines", row.line,
+                    shown(records_.names()[column]), shown(label));
+            }
+            labels_.elements<int64_t>()[filled_++] = names_.add(label);
             first_lines_.resize(names_.size(), row.line);
         } else {
             labels_.elements<float>()[filled_++] = number(row, column);

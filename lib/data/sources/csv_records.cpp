@@ -1,5 +1,7 @@
 #include "data/sources/csv_records.h"
 
+#include <cctype>
+
 #include "data/words.h"
 
 namespace ortrain {
@@ -39,13 +41,25 @@ private:
         return !std::ranges::equal(reader.fields(), first_.fields);
     }
 
+    /// As in files that were joined. Each may have had its own letter case, and a byte order mark, behind
+    /// which quotes are not seen as such.
+    bool repeats_header(std::span<const std::string_view> fields) const {
+        const auto is_name = [&](std::string_view field, std::string_view name) {
+            const bool is_marked = field.starts_with("\uFEFF\"") && field.ends_with('"');
+            field = trimmed(field);
+            if (is_marked) field = field.substr(1, field.size() - 2);
+            if (fields.size() == 1) return field == trimmed(name);
+            const auto lower = [](unsigned char letter) { return std::tolower(letter); };
+            return std::ranges::equal(field, trimmed(name), {}, lower, lower);
+        };
+        return has_header_ && std::ranges::equal(fields, first_.fields, is_name);
+    }
+
     void read_rows(const Sink& sink) const override {
         std::vector<Cell> cells(names().size());
         for (CsvReader reader(text_, dialect_); reader.next();) {
             const std::span<const std::string_view> fields = reader.fields();
-            // Files that were joined repeat the header.
-            if (reader.line() < first_.line || (has_header_ && std::ranges::equal(fields, first_.fields)))
-                continue;
+            if (reader.line() < first_.line || repeats_header(fields)) continue;
             const size_t kept = std::min(fields.size(), cells.size());
             if (kept < least_width_ || !std::ranges::all_of(fields.subspan(kept), &std::string_view::empty)) {
                 throw bad_input(

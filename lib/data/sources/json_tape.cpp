@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "data/python_json.h"
 
 namespace ortrain {
 namespace {
@@ -57,7 +58,8 @@ public:
         if (const size_t dash = reason.find(" - "); dash != std::string_view::npos)
             reason.remove_prefix(dash + 3);
         reason = reason.substr(0, std::min<size_t>(reason.find(';'), 100));
-        if (reason == "invalid literal") reason = "it has a bare word, such as NaN or True";
+        if (reason == "invalid literal")
+            reason = "it has a bare word, such as Infinity or True, or single quotes";
         throw bad_input("the record is not JSON ({}); mend it, or drop it", reason);
     }
 
@@ -139,7 +141,12 @@ JsonParser::JsonParser(std::string_view json) : rest_(json), between_(" \t\r\n,"
 
 /// And past what follows, up to the next record.
 void JsonParser::advance(size_t count) {
-    count = std::min(rest_.find_first_not_of(between_, count), rest_.size());
+    constexpr std::string_view mark = "\uFEFF";  // of each file that was joined to the first
+    const auto past_gap = [&](size_t at) {
+        return std::min(rest_.find_first_not_of(between_, at), rest_.size());
+    };
+    count = past_gap(count);
+    while (rest_.substr(count).starts_with(mark)) count = past_gap(count + mark.size());
     line_ += std::ranges::count(rest_.substr(0, count), '\n');
     rest_.remove_prefix(count);
     window_.move_to(rest_);
@@ -160,7 +167,9 @@ void JsonParser::parse_more(JsonTape& tape) {
         const std::string_view record = rest_.substr(0, object_size(rest_));
         tape.records.push_back({line_});
         try {
-            Json::sax_parse(record, &recorder);
+            const bool may_have_nan = record.find("NaN") != std::string_view::npos;
+            const std::string mended = may_have_nan ? with_null_for({"NaN"}, record) : "";
+            Json::sax_parse(may_have_nan ? std::string_view(mended) : record, &recorder);
         } catch (const Error& error) {
             throw error.within(fmt::format("line {}", line_));
         }
