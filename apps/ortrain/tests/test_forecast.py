@@ -107,6 +107,28 @@ def test_parquets_own_dates_order_the_rows(ortrain, tmp_path, unit):
     assert_reads_as(ortrain, tmp_path, flags, both=MSE, x=PAST, labels=FUTURE[:, :, 1])
 
 
+MONTHS = [(2023 + month // 12, 1 + month % 12) for month in range(20)]
+
+
+@pytest.mark.parametrize("form", ["{1}.{0}", "{1:02}.{0}", "{0}{1:02}", "{0}{1:02}15"])
+def test_dates_that_pass_for_numbers_order_the_rows(ortrain, tmp_path, form):
+    save_series(tmp_path, [form.format(*month) for month in MONTHS])
+    assert "gap" not in assert_reads_as(ortrain, tmp_path, LOAD, both=MSE, x=PAST, labels=FUTURE[:, :, 1])
+
+
+def test_the_time_of_day_may_have_a_column_of_its_own(ortrain, tmp_path):
+    save_series(tmp_path, DATES.repeat(4)[:20], Time=["12:00 AM", "6:00", "12:00", "6:00 PM"] * 5)
+    assert "gap" not in assert_reads_as(ortrain, tmp_path, LOAD, both=MSE, x=PAST, labels=FUTURE[:, :, 1])
+    assert "2024-03-05 6:00 PM,1," in ortrain("predict", "out.onnx", "--data", "data.csv").stdout
+
+
+def test_a_column_of_one_word_does_not_turn_the_window(ortrain, tmp_path):
+    save_probe(tmp_path, (3, 2), 3)
+    save_series(tmp_path, unit=["kW"] * 20)
+    past, future = windows(standardised(ROWS), past=3)
+    assert_reads_as(ortrain, tmp_path, LOAD, both=MSE, x=past, labels=future[:, :, 1])
+
+
 def test_amounts_are_never_taken_for_dates(ortrain, tmp_path):
     rows = np.column_stack([ROWS[:, 0], 2024.1 + np.arange(20)[::-1]]).round(2)
     save_table(tmp_path / "data.csv", time=45356 + np.arange(20), heat=rows[:, 0], load=rows[:, 1])

@@ -212,6 +212,7 @@ private:
             if (!name.empty() && options_.feature_columns.empty())
                 std::erase(candidates, records_.find(name));
         }
+        if (options_.feature_columns.empty()) std::erase(candidates, timeline_.clock_column);
         reading_.settled.label_columns = choose_labels(records_, candidates, statistics, options_);
         for (const std::string& name : reading_.settled.label_columns) state_.labels.push_back({name});
         choose_window(records_, candidates, statistics, input_, state_, reading_);

@@ -1,5 +1,8 @@
 #include "data/encoders/timeline.h"
 
+#include <cmath>
+
+#include "data/dates.h"
 #include "data/encoders/column_statistics.h"
 #include "data/encoders/date_column.h"
 #include "data/words.h"
@@ -12,8 +15,50 @@ using Moment = Timeline::Moment;
 constexpr std::array<std::string_view, 5> date_names{"date", "ds", "datetime", "timestamp", "time"};
 constexpr std::array<std::string_view, 4> series_names{"unique_id", "item_id", "series_id", "series"};
 
-/// By their first values.
-Records::Columns columns_of_dates(const Records& records) {
+constexpr std::array<std::string_view, 2> clock_names{"time", "hour"};
+
+/// The days since 1970, for a date that passes for a number: 20240331, 202403 or 3.2024.
+std::optional<double> read_numeric_date(std::string_view cell) {
+    cell = trimmed(cell);
+    const size_t point = cell.find('.');
+    std::string date;
+    if (point != std::string_view::npos) {
+        if (cell.size() == point + 5)
+            date = fmt::format("{}-{}", cell.substr(point + 1), cell.substr(0, point));
+    } else if (cell.size() == 6 || cell.size() == 8) {
+        date = fmt::format("{}-{}-{}", cell.substr(0, 4), cell.substr(4, 2), cell.substr(6));
+    }
+    return date.starts_with("19") || date.starts_with("20") ? read_date(date).front() : std::nullopt;
+}
+
+bool are_numeric_dates(std::span<const std::string> words) {
+    const auto is_one = [](const std::string& word) { return read_numeric_date(word).has_value(); };
+    return std::ranges::all_of(words, is_one) &&
+           std::ranges::adjacent_find(words, std::not_equal_to()) != words.end();
+}
+
+/// The share of a day, for 13:05 or 1:05 PM.
+std::optional<double> read_clock(std::string_view cell) {
+    if (cell.find(':') == std::string_view::npos) return std::nullopt;
+    return read_date(fmt::format("1970-01-01 {}", trimmed(cell))).front();
+}
+
+/// What `read` makes of each row's cell. Empty unless it reads them all.
+std::vector<double> read_all(const Records& records, size_t column,
+                             std::optional<double> (*read)(std::string_view)) {
+    std::vector<double> values;
+    bool fits = true;
+    records.scan([&](const Records::Row& row) {
+        const std::optional<double> value = fits ? read(row.text(column)) : std::nullopt;
+        fits = value.has_value();
+        if (value) values.push_back(*value);
+    });
+    if (!fits) values.clear();
+    return values;
+}
+
+/// Those whose first values pass the test.
+Records::Columns columns_of(const Records& records, bool (*test)(std::span<const std::string>)) {
     constexpr size_t sample_size = 20;
     std::vector<Names> samples(records.names().size());
     records.scan([&](const Records::Row& row) {
@@ -24,7 +69,7 @@ Records::Columns columns_of_dates(const Records& records) {
     });
     Records::Columns columns;
     for (size_t column = 0; column < samples.size(); ++column) {
-        if (are_dates(samples[column])) columns.push_back(column);
+        if (test(samples[column])) columns.push_back(column);
     }
     return columns;
 }
@@ -32,11 +77,15 @@ Records::Columns columns_of_dates(const Records& records) {
 std::optional<size_t> find_date_column(const Records& records, const DataOptions& options) {
     const Records::Columns ignored = records.require_all(options.ignored_columns, "--ignore-column");
     const auto is_ignored = [&](size_t column) { return std::ranges::count(ignored, column) > 0; };
-    Records::Columns dates = columns_of_dates(records);
+    Records::Columns dates = columns_of(records, are_dates);
     std::erase_if(dates, is_ignored);
     if (dates.size() == 1) return dates.front();
     if (const auto usual = records.find_any(date_names); usual && !is_ignored(*usual)) return usual;
-    if (dates.empty()) return std::nullopt;
+    if (dates.empty()) {
+        dates = columns_of(records, are_numeric_dates);
+        std::erase_if(dates, is_ignored);
+        return dates.size() == 1 ? std::optional(dates.front()) : std::nullopt;
+    }
     throw bad_input("{} all hold dates; say which orders the rows with --date-column",
                     listed(records.names(dates)));
 }
@@ -62,18 +111,35 @@ void read_times(const Records& records, SeriesState& state, const DataOptions& o
                 std::span<Moment> moments) {
     const size_t column = records.require(state.date_column, "--date-column");
     const ColumnStatistics statistics(records, {{column, std::nullopt}}, options.decimal_mark);
+    const std::vector<double> days = read_all(records, column, read_numeric_date);
     std::optional<DateColumn> dates;
     if (!statistics.holds_numbers(column))
         state.date_order = dates.emplace(records, column, options.date_order, state.date_order).order();
     records.scan([&](const Records::Row& row) {
         Moment& moment = moments[row.number];
         moment.date = records.word(row, column);
-        const std::optional<double> time = dates ? dates->days(row) : statistics.number(row, column);
+        const std::optional<double> time = dates          ? dates->days(row)
+                                           : days.empty() ? statistics.number(row, column)
+                                                          : days[row.number];
         if (!time)
             throw bad_input("line {}: {} has no date; fill it in, or drop the row", row.line,
                             shown(state.date_column));
         moment.time = *time;
     });
+}
+
+/// Adds the time of day where that has a column of its own, and returns the column.
+std::optional<size_t> add_clock(const Records& records, std::span<Moment> moments) {
+    const std::optional<size_t> column = records.find_any(clock_names);
+    const auto is_day = [](const Moment& moment) { return moment.time == std::floor(moment.time); };
+    if (!column || !std::ranges::all_of(moments, is_day)) return std::nullopt;
+    const std::vector<double> times = read_all(records, *column, read_clock);
+    if (times.empty()) return std::nullopt;
+    records.scan([&](const Records::Row& row) {
+        moments[row.number].time += times[row.number];
+        moments[row.number].date += fmt::format(" {}", trimmed(row.text(*column)));
+    });
+    return column;
 }
 
 void check_steps(std::span<const Moment> moments, Reading& reading) {
@@ -119,11 +185,15 @@ Timeline Timeline::of(const Records& records, SeriesState& state, Reading& readi
         counts.resize(series.size());
         moments.push_back({own, counts[own]++, row.number, row.line});
     });
-    if (!state.date_column.empty()) read_times(records, state, reading.options, moments);
+    std::optional<size_t> clock_column;
+    if (!state.date_column.empty()) {
+        read_times(records, state, reading.options, moments);
+        clock_column = add_clock(records, moments);
+    }
     std::ranges::sort(moments, {},
                       [](const Moment& each) { return std::tuple(each.series, each.time, each.row); });
     check_steps(moments, reading);
-    return {std::move(moments), series.words()};
+    return {std::move(moments), series.words(), clock_column};
 }
 
 }  // namespace ortrain

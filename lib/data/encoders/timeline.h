@@ -19,7 +19,8 @@ struct Timeline {
     static Timeline of(const Records& records, SeriesState& state, Reading& reading);
 
     std::vector<Moment> moments;
-    Names series;  ///< a lone one has an empty name
+    Names series;                        ///< a lone one has an empty name
+    std::optional<size_t> clock_column;  ///< the time of day, where the dates lack it
 };
 
 }  // namespace ortrain
