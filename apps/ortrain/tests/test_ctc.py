@@ -177,6 +177,8 @@ def test_what_does_not_fit_names_its_row(ortrain, tmp_path):
         return ortrain("run", *arguments, status=2).stderr
 
     assert "--alphabet FILE" in refusal("model.onnx", "--task", "ctc", "--data", "data")
+    save_texts(tmp_path, ["", ""])
+    assert "'text' is empty in every row" in refusal(*JOB)
     save_texts(tmp_path, ["a", "aaab"])
     assert_says(refusal(*JOB), "line 3: 1.png", "needs 6 frames", "only 5")
     save_texts(tmp_path, ["a", "b", "aB"])

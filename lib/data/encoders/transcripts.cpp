@@ -26,17 +26,23 @@ void scan_transcripts(const Records& records, Reading& reading,
     const size_t column = transcript_column(records, reading);
     reading.use_flag("--text-column");
     reading.settled.label_columns = {records.names()[column]};
+    bool has_text = false;
     records.scan([&](const Records::Row& row) {
         // Where a source has types, an empty text is one thing and an absent one another.
         const Cell& cell = row.cells[column];
         if (cell.has_items() || (records.traits().is_typed && cell.kind == Cell::Kind::Empty))
             records.word(row, column);
+        has_text |= !trimmed(cell.text).empty();
         try {
             visit(row, trimmed(cell.text));
         } catch (const Error& error) {
             throw error.within(fmt::format("line {}", row.line));
         }
     });
+    if (!has_text && reading.use == DataUse::Training)
+        throw bad_input(
+            "{} is empty in every row; fill in the transcripts, or name another with --text-column",
+            shown(records.names()[column]));
 }
 
 }  // namespace ortrain
