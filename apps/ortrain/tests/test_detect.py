@@ -90,6 +90,12 @@ def test_a_step_descends_the_loss(ortrain, tmp_path, joined, flags):
     assert preprocessing_of(tmp_path / "out.onnx")["image"]["framing"] == "letterbox"
 
 
+def test_a_list_of_names_may_have_carriage_returns_alone(ortrain, tmp_path):
+    save_data(tmp_path, config=None)
+    (tmp_path / "data/classes.txt").write_bytes(b"cat\rdog\rowl\r")
+    assert_near(json_of(ortrain, "eval", "model.onnx", "--data", "data")["loss"], LOSS)
+
+
 def test_check_grad_holds_the_assignment_still(ortrain, tmp_path):
     save_data(tmp_path)
     assert checked_gradients(ortrain, "model.onnx", "--data", "data") == set(WEIGHTS)

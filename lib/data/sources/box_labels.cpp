@@ -6,6 +6,7 @@
 #include "data/sources/box_files.h"
 #include "data/sources/image_folder.h"
 #include "data/sources/image_pairs.h"
+#include "data/sources/text_lines.h"
 #include "data/words.h"
 #include "formats/text_file.h"
 
@@ -44,7 +45,7 @@ auto parsed(const fs::path& path, const Reading& reading, Parse parse, bool is_n
 
 Names lines_of(std::string_view text) {
     Names lines;
-    for (const auto line : std::views::split(text, '\n'))
+    for (const auto line : std::views::split(text, line_end_of(text)))
         lines.emplace_back(trimmed({line.begin(), line.end()}));
     std::erase(lines, "");
     return lines;
