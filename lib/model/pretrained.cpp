@@ -88,10 +88,10 @@ bool is_quantized(const OnnxGraph& graph) {
 
 struct LastLayer {
     Layer layer;
-    Trail bias;
+    std::optional<Trail> bias;
 };
 
-/// The linear layer with a bias that an output is made of.
+/// The linear layer that an output is made of.
 std::optional<LastLayer> last_layer(const std::string& output, const Layers& layers) {
     std::optional<Layer> layer;
     std::optional<Trail> bias;
@@ -102,7 +102,7 @@ std::optional<LastLayer> last_layer(const std::string& output, const Layers& lay
         if (node.op_type == "Add" && node.inputs.size() == 2)
             bias = layers.trace(node.inputs[layers.flow().varies(node.inputs[0]) ? 1 : 0]);
     }
-    return layer && bias ? std::optional(LastLayer{*layer, *bias}) : std::nullopt;
+    return layer ? std::optional(LastLayer{*layer, bias}) : std::nullopt;
 }
 
 bool is_own_parameter(const Trail& trail, const Model& model) {
@@ -119,14 +119,28 @@ double largest_of(const Tensor& tensor) {
     return largest;
 }
 
+/// Whether its elements have the spread that transformers draws them with, as far as so many can tell.
+bool has_initial_spread(const Tensor& tensor) {
+    constexpr double variance = 0.02 * 0.02;
+    double squares = 0;
+    double count = 0;
+    for (const Row& row : sample_rows(tensor)) {
+        squares += dot(row, row);
+        count += std::ssize(row);
+    }
+    return count >= 100 && std::abs(squares / variance - count) < 3 * std::sqrt(2 * count);
+}
+
 /// transformers and Keras start a bias at zero. PyTorch draws it and the weight from within a bound, which
 /// some of the weights pass with the first steps.
 bool is_as_initialised(const LastLayer& last) {
     const Trail& weight = last.layer.weight;
     if (weight.quantized || weight.shared || alignment_of(weight.stored) > beyond_chance) return false;
+    // PyTorch's exporter drops a bias of zeros, and the classifiers of decoders never have one.
+    if (!last.bias) return has_initial_spread(weight.stored);
     const double bound = 1 / std::sqrt(static_cast<double>(last.layer.inputs));
     const double largest = largest_of(weight.stored) / bound;
-    const double bias = largest_of(last.bias.stored);
+    const double bias = largest_of(last.bias->stored);
     return bias == 0 || (bias <= bound && largest > 0.98 && largest <= 1 + 1e-6);
 }
 
@@ -139,10 +153,10 @@ std::optional<NewHead> head_to_learn(const Model& model, const Names& targets) {
     const std::optional<LastLayer> last = last_layer(targets.front(), layers);
     if (!last) return std::nullopt;
     const auto& [layer, bias] = *last;
-    if (!is_own_parameter(layer.weight, model) || !is_own_parameter(bias, model) ||
+    if (!is_own_parameter(layer.weight, model) || (bias && !is_own_parameter(*bias, model)) ||
         !is_as_initialised(*last) || !is_pretrained(model))
         return std::nullopt;
-    return NewHead{targets.front(), layers.module_name(layer), layer.weight.name(), bias.name(),
+    return NewHead{targets.front(), layers.module_name(layer), layer.weight.name(), bias ? bias->name() : "",
                    layer.by_rows};
 }
 

@@ -175,7 +175,8 @@ std::string describe(const Evidence& evidence) {
                                                           : "fresh weights");
     }
     if (evidence.head) parts.emplace_back("a new head");
-    return fmt::format("{} and {}", fmt::join(parts, ", "), counted(evidence.steps, "step"));
+    return fmt::format("{} and {} of {}", fmt::join(parts, ", "), counted(evidence.steps, "step"),
+                       counted(evidence.batch_size, "example"));
 }
 
 Recipe backed_off(Recipe recipe) {

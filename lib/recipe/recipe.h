@@ -63,7 +63,7 @@ struct Evidence {
 
 Recipe choose_recipe(const Evidence& evidence);
 
-/// "pretrained weights, a new head and 65 steps"
+/// "pretrained weights, a new head and 65 steps of 32 examples"
 std::string describe(const Evidence& evidence);
 
 /// With a quarter of the rates.

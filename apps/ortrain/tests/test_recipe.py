@@ -107,6 +107,16 @@ def test_a_head_that_was_exported_untrained_has_its_own_rate(head, ortrain, tmp_
     assert "--head-lr" not in flags_of(ortrain("run", "once.onnx", *JOB[2:]))
 
 
+@pytest.mark.parametrize(("spread", "is_untrained"), [(0.02, True), (0.03, False)])
+def test_a_head_without_a_bias_is_known_by_its_spread(spread, is_untrained, ortrain, tmp_path):
+    weight = normal(64, 3)
+    save_perceptron(tmp_path, trained(1), trained(2), w3=weight / weight.std() * np.float32(spread))
+    model = onnx.load(tmp_path / "model.onnx")
+    del model.graph.node[-1].input[2]
+    onnx.save(model, tmp_path / "model.onnx")
+    assert ("--head-lr" in flags_of(ortrain(*JOB))) == is_untrained
+
+
 @pytest.mark.parametrize(
     ("bias", "flags", "is_trained"), [(0, [], True), (0, ["--freeze", "?3"], False), (1, [], False)]
 )
