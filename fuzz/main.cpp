@@ -27,7 +27,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
 }
 
 extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t most, unsigned seed) {
-    static const bool reads_models = chosen_reader() == read_model;
+    static const bool reads_models = chosen_reader() == read_model || chosen_reader() == import_model;
     if (!reads_models || seed % 4 == 0) return LLVMFuzzerMutate(data, size, most);
     std::string file(data, data + size);
     if (!mutate_model(file, seed) || file.size() > most) return LLVMFuzzerMutate(data, size, most);

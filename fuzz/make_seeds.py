@@ -242,6 +242,7 @@ def checkpoints() -> Files:
 
 MAKERS = {
     "onnx": models,
+    "onnx-import": models,
     "numpy": numpy_files,
     "idx": idx_files,
     "table": tables,

@@ -14,12 +14,16 @@ namespace {
 /// For every dimension that the model leaves open.
 constexpr int64_t open_extent = 3;
 
-/// As `build-grad --loss none --wrt` does for each float input: with symbols, and back to ONNX.
-void export_gradients(const OnnxGraph& source) {
+Computation import_with_symbols(Graph& graph, const OnnxGraph& source) {
     ImportOptions options{.evaluate = [](Value value) { return evaluate(value); }};
     for (const OnnxValue& output : source.outputs) options.wanted.push_back(output.name);
+    return import_graph(graph, source, options);
+}
+
+/// As `build-grad --loss none --wrt` does for each float input: with symbols, and back to ONNX.
+void export_gradients(const OnnxGraph& source) {
     Graph graph;
-    Computation computation = import_graph(graph, source, options);
+    Computation computation = import_with_symbols(graph, source);
     const Value result = computation.outputs.front().value;
     Values wrt = computation.inputs;
     std::erase_if(wrt, [](Value input) { return !is_float(input.dtype()); });
@@ -51,6 +55,12 @@ void plan(const TaskPtr& task) {
 }
 
 }  // namespace
+
+void import_model(std::string_view file) {
+    const Model model = Model::from_bytes(std::as_bytes(std::span(file)));
+    Graph graph;
+    import_with_symbols(graph, model.graph());
+}
 
 /// The model itself says which way it goes, so that a try costs only one of them.
 void read_model(std::string_view file) {

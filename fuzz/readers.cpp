@@ -232,6 +232,7 @@ void attempt(const std::function<void()>& use) {
 const std::map<std::string, Reader, std::less<>>& readers() {
     static const std::map<std::string, Reader, std::less<>> all{
         {"onnx", read_model},
+        {"onnx-import", import_model},
         {"numpy", read_arrays},
         {"idx", read_idx_file},
         {"table", read_table},

@@ -20,4 +20,7 @@ void attempt(const std::function<void()>& use);
 
 void read_model(std::string_view file);
 
+/// Only its first part, which makes for several times as many tries.
+void import_model(std::string_view file);
+
 }  // namespace ortrain::fuzz
