@@ -1,5 +1,6 @@
 // onnxruntime's own attention operators, as its optimizer and its model builders write them.
 
+#include "base/sizes.h"
 #include "onnx/operators/formulas.h"
 #include "onnx/operators/heads.h"
 #include "onnx/operators/table.h"
@@ -108,7 +109,8 @@ Values grouped_inputs(Call& call) {
     const int64_t heads = call.integer("num_heads");
     const int64_t groups = call.integer("kv_num_heads");
     if (!call.has_input(1)) {
-        return split_into(split_heads(call.input(), heads + 2 * groups), 1, {heads, groups, groups});
+        return split_into(split_heads(call.input(), checked_add(heads, checked_multiply(2, groups))), 1,
+                          {heads, groups, groups});
     }
     return {split_heads(call.input(0), heads), split_heads(call.input(1), groups),
             split_heads(call.input(2), groups)};
