@@ -52,6 +52,10 @@ bool matches_glob(std::string_view pattern, std::string_view name) {
     return pattern.find_first_not_of('*', p) == std::string_view::npos;
 }
 
+bool equal_ignoring_case(std::string_view a, std::string_view b) {
+    return std::ranges::equal(a, b, same_letter);
+}
+
 std::vector<std::string> near_names(std::string_view name, const std::vector<std::string>& candidates) {
     constexpr size_t most = 3;
     const size_t letters = name.size() - std::ranges::count(name, '*');

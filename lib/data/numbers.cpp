@@ -5,6 +5,7 @@
 #include <charconv>
 #include <cmath>
 
+#include "base/glob.h"
 #include "data/words.h"
 
 namespace ortrain {
@@ -14,11 +15,10 @@ using Tokens = std::initializer_list<std::string_view>;
 
 bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
 
-/// In any letter case. The words are in lower case.
+/// In any letter case.
 bool is_any_of(std::string_view cell, Tokens words) {
-    const auto lower = [](unsigned char letter) { return static_cast<char>(std::tolower(letter)); };
     return std::ranges::any_of(
-        words, [&](std::string_view word) { return std::ranges::equal(trimmed(cell), word, {}, lower); });
+        words, [&](std::string_view word) { return equal_ignoring_case(trimmed(cell), word); });
 }
 
 std::optional<double> plain_number(std::string_view text) {

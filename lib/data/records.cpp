@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 
 #include "base/error.h"
+#include "base/glob.h"
 #include "data/numbers.h"
 #include "data/words.h"
 
@@ -40,9 +40,8 @@ private:
 
 const Cell& Cell::operator[](std::string_view item) const {
     static constexpr Cell none;
-    const auto lower = [](unsigned char letter) { return std::tolower(letter); };
     for (const Cell& cell : items()) {
-        if (kind == Kind::Record && std::ranges::equal(cell.name, item, {}, lower, lower)) return cell;
+        if (kind == Kind::Record && equal_ignoring_case(cell.name, item)) return cell;
     }
     return none;
 }

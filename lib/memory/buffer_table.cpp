@@ -8,6 +8,7 @@
 #include "base/csv.h"
 #include "base/error.h"
 #include "base/files.h"
+#include "base/glob.h"
 
 namespace ortrain {
 namespace {
@@ -27,8 +28,7 @@ struct Table {
 std::optional<size_t> find_column(const CsvRow& header, std::string_view name) {
     std::optional<size_t> found;
     for (size_t column = 0; column < header.fields.size(); ++column) {
-        const auto lower_case = [](unsigned char letter) { return static_cast<char>(std::tolower(letter)); };
-        if (!std::ranges::equal(header.fields[column], name, {}, lower_case)) continue;
+        if (!equal_ignoring_case(header.fields[column], name)) continue;
         if (found) throw bad_input("line {}: two columns are named {}; keep one", header.line, name);
         found = column;
     }

@@ -1,7 +1,6 @@
 #include "data/sources/csv_records.h"
 
-#include <cctype>
-
+#include "base/glob.h"
 #include "data/words.h"
 
 namespace ortrain {
@@ -49,8 +48,7 @@ private:
             field = trimmed(field);
             if (is_marked) field = field.substr(1, field.size() - 2);
             if (fields.size() == 1) return field == trimmed(name);
-            const auto lower = [](unsigned char letter) { return std::tolower(letter); };
-            return std::ranges::equal(field, trimmed(name), {}, lower, lower);
+            return equal_ignoring_case(field, trimmed(name));
         };
         return has_header_ && std::ranges::equal(fields, first_.fields, is_name);
     }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/glob.h"
 #include "onnx/operators/levels.h"
 #include "onnx/operators/table.h"
 #include "ops/ops.h"
@@ -35,9 +36,8 @@ constexpr auto named_activations = std::to_array<NamedActivation>({
 });
 
 const NamedActivation& find_activation(std::string_view name) {
-    const auto lower = [](unsigned char letter) { return std::tolower(letter); };
     for (const NamedActivation& known : named_activations) {
-        if (std::ranges::equal(known.name, name, {}, lower, lower)) return known;
+        if (equal_ignoring_case(known.name, name)) return known;
     }
     throw unsupported("ortrain does not implement the activation '{}'", name);
 }
